@@ -88,6 +88,7 @@ class Header(_message.Message):
     TYPE_FIELD_NUMBER: _builtins.int
     PRIORITY_FIELD_NUMBER: _builtins.int
     TARGET_INSTANCE_FIELD_NUMBER: _builtins.int
+    TENANT_FIELD_NUMBER: _builtins.int
     msg_id: _builtins.str
     source_agent: _builtins.str
     """Set by the router from the token, whatever the caller wrote."""
@@ -99,6 +100,8 @@ class Header(_message.Message):
     priority: Global___Priority.ValueType
     target_instance: _builtins.str
     """Set by the router."""
+    tenant: _builtins.str
+    """Set by the router from the token."""
     @_builtins.property
     def labels(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     def __init__(
@@ -113,10 +116,11 @@ class Header(_message.Message):
         type: _builtins.str = ...,
         priority: Global___Priority.ValueType = ...,
         target_instance: _builtins.str = ...,
+        tenant: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["description", b"description", "labels", b"labels", "msg_id", b"msg_id", "priority", b"priority", "source_agent", b"source_agent", "target_agent", b"target_agent", "target_capability", b"target_capability", "target_instance", b"target_instance", "type", b"type"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["description", b"description", "labels", b"labels", "msg_id", b"msg_id", "priority", b"priority", "source_agent", b"source_agent", "target_agent", b"target_agent", "target_capability", b"target_capability", "target_instance", b"target_instance", "tenant", b"tenant", "type", b"type"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -143,6 +147,7 @@ class Meta(_message.Message):
     ONCE_FIELD_NUMBER: _builtins.int
     TASK_FIELD_NUMBER: _builtins.int
     TRACESTATE_FIELD_NUMBER: _builtins.int
+    ORIGIN_FIELD_NUMBER: _builtins.int
     traceparent: _builtins.str
     """W3C trace context."""
     idempotency_key: _builtins.str
@@ -166,6 +171,8 @@ class Meta(_message.Message):
     """Set by the router: the agent must not start a second run with this run id, or else idempotency key."""
     tracestate: _builtins.str
     """Goes with traceparent. Dropped unless it is at most 512 printable ASCII characters."""
+    origin: _builtins.str
+    """The caller at the start of call_path. Empty on the first hop, where that is source_agent."""
     @_builtins.property
     def call_path(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The agents that led to this call. An agent finds its own name last."""
@@ -192,10 +199,11 @@ class Meta(_message.Message):
         once: _builtins.bool = ...,
         task: Global___TaskOptions | None = ...,
         tracestate: _builtins.str = ...,
+        origin: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["task", b"task"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["accept", b"accept", "auth_token_ref", b"auth_token_ref", "call_path", b"call_path", "idempotency_key", b"idempotency_key", "once", b"once", "rejoin", b"rejoin", "report_states", b"report_states", "run_id", b"run_id", "session_id", b"session_id", "task", b"task", "timeout_extends", b"timeout_extends", "timeout_ms", b"timeout_ms", "timeout_policy", b"timeout_policy", "traceparent", b"traceparent", "tracestate", b"tracestate"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["accept", b"accept", "auth_token_ref", b"auth_token_ref", "call_path", b"call_path", "idempotency_key", b"idempotency_key", "once", b"once", "origin", b"origin", "rejoin", b"rejoin", "report_states", b"report_states", "run_id", b"run_id", "session_id", b"session_id", "task", b"task", "timeout_extends", b"timeout_extends", "timeout_ms", b"timeout_ms", "timeout_policy", b"timeout_policy", "traceparent", b"traceparent", "tracestate", b"tracestate"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -18,6 +18,30 @@ else:
 
 DESCRIPTOR: _descriptor.FileDescriptor
 
+class _Wait:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _WaitEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Wait.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    WAIT_UNSPECIFIED: _Wait.ValueType  # 0
+    WAIT_NOTHING: _Wait.ValueType  # 1
+    WAIT_NESTED_CALL: _Wait.ValueType  # 2
+    """From an agent to its router only. Silence meanwhile is not held against the agent."""
+    WAIT_APPROVAL: _Wait.ValueType  # 3
+    """The idle timeout is suspended meanwhile, on every hop."""
+
+class Wait(_Wait, metaclass=_WaitEnumTypeWrapper):
+    """What a call waits for, other than its agent's own work."""
+
+WAIT_UNSPECIFIED: Wait.ValueType  # 0
+WAIT_NOTHING: Wait.ValueType  # 1
+WAIT_NESTED_CALL: Wait.ValueType  # 2
+"""From an agent to its router only. Silence meanwhile is not held against the agent."""
+WAIT_APPROVAL: Wait.ValueType  # 3
+"""The idle timeout is suspended meanwhile, on every hop."""
+Global___Wait: _TypeAlias = Wait  # noqa: Y015
+
 class _Ran:
     ValueType = _typing.NewType("ValueType", _builtins.int)
     V: _TypeAlias = ValueType  # noqa: Y015
@@ -176,19 +200,23 @@ class Progress(_message.Message):
     MESSAGE_FIELD_NUMBER: _builtins.int
     FRACTION_FIELD_NUMBER: _builtins.int
     STATE_FIELD_NUMBER: _builtins.int
+    WAIT_FIELD_NUMBER: _builtins.int
     message: _builtins.str
     fraction: _builtins.float
     state: Global___State.ValueType
+    wait: Global___Wait.ValueType
+    """Set when what the call waits for has changed."""
     def __init__(
         self,
         *,
         message: _builtins.str = ...,
         fraction: _builtins.float | None = ...,
         state: Global___State.ValueType = ...,
+        wait: Global___Wait.ValueType = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_fraction", b"_fraction", "fraction", b"fraction"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_fraction", b"_fraction", "fraction", b"fraction", "message", b"message", "state", b"state"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_fraction", b"_fraction", "fraction", b"fraction", "message", b"message", "state", b"state", "wait", b"wait"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__fraction: _TypeAlias = _typing.Literal["fraction"]  # noqa: Y015
     _WhichOneofArgType__fraction: _TypeAlias = _typing.Literal["_fraction", b"_fraction"]  # noqa: Y015
@@ -258,6 +286,7 @@ class End(_message.Message):
     STREAMED_FIELD_NUMBER: _builtins.int
     REPLAYED_FIELD_NUMBER: _builtins.int
     TASK_ID_FIELD_NUMBER: _builtins.int
+    PASSED_ON_FIELD_NUMBER: _builtins.int
     payload: _builtins.bytes
     """The reply; with an error, the body that the agent gave."""
     content_type: _builtins.str
@@ -273,6 +302,8 @@ class End(_message.Message):
     """The answer is that of an earlier run with the same key."""
     task_id: _builtins.str
     """The task that the call became: because it asked to, or with the error AWAITING_APPROVAL."""
+    passed_on: _builtins.bool
+    """From an agent: its handler only let through the failure of a nested call."""
     @_builtins.property
     def error(self) -> _envelope_pb2.Error:
         """Absent on success."""
@@ -297,10 +328,11 @@ class End(_message.Message):
         streamed: _builtins.bool = ...,
         replayed: _builtins.bool = ...,
         task_id: _builtins.str = ...,
+        passed_on: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["degraded", b"degraded", "error", b"error"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "attempts", b"attempts", "content_type", b"content_type", "degraded", b"degraded", "error", b"error", "instance_id", b"instance_id", "payload", b"payload", "ran", b"ran", "replayed", b"replayed", "streamed", b"streamed", "task_id", b"task_id", "trace_id", b"trace_id", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "attempts", b"attempts", "content_type", b"content_type", "degraded", b"degraded", "error", b"error", "instance_id", b"instance_id", "passed_on", b"passed_on", "payload", b"payload", "ran", b"ran", "replayed", b"replayed", "streamed", b"streamed", "task_id", b"task_id", "trace_id", b"trace_id", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

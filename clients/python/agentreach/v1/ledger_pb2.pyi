@@ -115,7 +115,10 @@ class Operation(_message.Message):
     SUBMISSION_FIELD_NUMBER: _builtins.int
     REPORT_FIELD_NUMBER: _builtins.int
     NOTICE_FIELD_NUMBER: _builtins.int
+    WITHDRAWAL_FIELD_NUMBER: _builtins.int
     id: _builtins.int
+    withdrawal: _builtins.str
+    """The id of an attended task whose call has ended."""
     @_builtins.property
     def claim(self) -> Global___Claim: ...
     @_builtins.property
@@ -135,12 +138,13 @@ class Operation(_message.Message):
         submission: Global___Submission | None = ...,
         report: Global___Report | None = ...,
         notice: Global___Notice | None = ...,
+        withdrawal: _builtins.str = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["claim", b"claim", "kind", b"kind", "notice", b"notice", "report", b"report", "settlement", b"settlement", "submission", b"submission"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["claim", b"claim", "kind", b"kind", "notice", b"notice", "report", b"report", "settlement", b"settlement", "submission", b"submission", "withdrawal", b"withdrawal"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["claim", b"claim", "id", b"id", "kind", b"kind", "notice", b"notice", "report", b"report", "settlement", b"settlement", "submission", b"submission"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["claim", b"claim", "id", b"id", "kind", b"kind", "notice", b"notice", "report", b"report", "settlement", b"settlement", "submission", b"submission", "withdrawal", b"withdrawal"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["claim", "settlement", "submission", "report", "notice"]  # noqa: Y015
+    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["claim", "settlement", "submission", "report", "notice", "withdrawal"]  # noqa: Y015
     _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_kind) -> _WhichOneofReturnType_kind | None: ...
 
@@ -158,6 +162,7 @@ class Result(_message.Message):
     TASK_FIELD_NUMBER: _builtins.int
     STALE_FIELD_NUMBER: _builtins.int
     CANCELLED_FIELD_NUMBER: _builtins.int
+    KEY_FIELD_NUMBER: _builtins.int
     id: _builtins.int
     verdict: Global___Verdict.ValueType
     answer: _builtins.bytes
@@ -168,11 +173,13 @@ class Result(_message.Message):
     """For a report: the task is no longer this router's."""
     cancelled: _builtins.bool
     """That is because it has ended."""
+    key: _builtins.bytes
+    """With ORPHANED: the key by which to settle it."""
     @_builtins.property
     def error(self) -> _envelope_pb2.Error: ...
     @_builtins.property
     def task(self) -> _tasks_pb2.Task:
-        """For a submission."""
+        """For a submission. An attended one is answered only when its task has ended."""
 
     def __init__(
         self,
@@ -185,10 +192,11 @@ class Result(_message.Message):
         task: _tasks_pb2.Task | None = ...,
         stale: _builtins.bool = ...,
         cancelled: _builtins.bool = ...,
+        key: _builtins.bytes = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["error", b"error", "task", b"task"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["answer", b"answer", "cancelled", b"cancelled", "error", b"error", "id", b"id", "run_id", b"run_id", "stale", b"stale", "task", b"task", "verdict", b"verdict"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["answer", b"answer", "cancelled", b"cancelled", "error", b"error", "id", b"id", "key", b"key", "run_id", b"run_id", "stale", b"stale", "task", b"task", "verdict", b"verdict"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -207,7 +215,10 @@ class Claim(_message.Message):
     CAPABILITY_FIELD_NUMBER: _builtins.int
     LABEL_FIELD_NUMBER: _builtins.int
     USELESS_AT_FIELD_NUMBER: _builtins.int
+    OTHER_KEY_FIELD_NUMBER: _builtins.int
+    FORMER_KEY_FIELD_NUMBER: _builtins.int
     key: _builtins.bytes
+    """Scoped by the capability that the caller named, or that its request was matched to."""
     fingerprint: _builtins.bytes
     run_id: _builtins.str
     """Empty only looks."""
@@ -220,6 +231,14 @@ class Claim(_message.Message):
     """The key as the caller gave it."""
     useless_at: _builtins.float
     """For a key that stands for a task: when nothing can repeat it any more, in Unix time."""
+    other_key: _builtins.bytes
+    """A second name for the same write, scoped by the alias, agent, labels or description that the caller gave.
+    Either key of a claim finds a stored one by either of its keys.
+    """
+    former_key: _builtins.bytes
+    """For a forwarded call, the key scoped by the capability that serves it, as ledger revision 2 stored it.
+    It finds only a claim from before the migration, and only one with the same fingerprint.
+    """
     def __init__(
         self,
         *,
@@ -232,10 +251,12 @@ class Claim(_message.Message):
         capability: _builtins.str = ...,
         label: _builtins.str = ...,
         useless_at: _builtins.float = ...,
+        other_key: _builtins.bytes = ...,
+        former_key: _builtins.bytes = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["capability", b"capability", "fingerprint", b"fingerprint", "key", b"key", "label", b"label", "run_id", b"run_id", "source", b"source", "tenant", b"tenant", "useless_at", b"useless_at", "wait", b"wait"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["capability", b"capability", "fingerprint", b"fingerprint", "former_key", b"former_key", "key", b"key", "label", b"label", "other_key", b"other_key", "run_id", b"run_id", "source", b"source", "tenant", b"tenant", "useless_at", b"useless_at", "wait", b"wait"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -323,6 +344,7 @@ class TaskRecord(_message.Message):
     IDEMPOTENT_FIELD_NUMBER: _builtins.int
     MATCHED_FIELD_NUMBER: _builtins.int
     PAYLOAD_IS_FINAL_FIELD_NUMBER: _builtins.int
+    ATTENDED_FIELD_NUMBER: _builtins.int
     tenant: _builtins.str
     token_digest: _builtins.str
     """The hash of the token whose rights are checked at each dispatch."""
@@ -349,6 +371,10 @@ class TaskRecord(_message.Message):
     """A router has found its pin to be a capability."""
     payload_is_final: _builtins.bool
     """A person has been shown the stored payload, so no mapping may change it any more."""
+    attended: _builtins.bool
+    """It only asks a person, for a call that waits at its router and goes on there. It is never dispatched: an
+    approval completes it. It belongs to the stream that last submitted it, and is withdrawn if that lapses.
+    """
     @_builtins.property
     def task(self) -> _tasks_pb2.Task: ...
     @_builtins.property
@@ -382,10 +408,11 @@ class TaskRecord(_message.Message):
         idempotent: _builtins.bool = ...,
         matched: _builtins.bool = ...,
         payload_is_final: _builtins.bool = ...,
+        attended: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["pin", b"pin", "task", b"task"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["approval", b"approval", "approved", b"approved", "event_bytes", b"event_bytes", "events", b"events", "fingerprint", b"fingerprint", "has_chunks", b"has_chunks", "head", b"head", "idempotent", b"idempotent", "in_doubt", b"in_doubt", "is_callback", b"is_callback", "lease", b"lease", "matched", b"matched", "payload_bytes", b"payload_bytes", "payload_is_final", b"payload_is_final", "pin", b"pin", "round", b"round", "task", b"task", "tenant", b"tenant", "timeout_seconds", b"timeout_seconds", "token_digest", b"token_digest"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["approval", b"approval", "approved", b"approved", "attended", b"attended", "event_bytes", b"event_bytes", "events", b"events", "fingerprint", b"fingerprint", "has_chunks", b"has_chunks", "head", b"head", "idempotent", b"idempotent", "in_doubt", b"in_doubt", "is_callback", b"is_callback", "lease", b"lease", "matched", b"matched", "payload_bytes", b"payload_bytes", "payload_is_final", b"payload_is_final", "pin", b"pin", "round", b"round", "task", b"task", "tenant", b"tenant", "timeout_seconds", b"timeout_seconds", "token_digest", b"token_digest"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
