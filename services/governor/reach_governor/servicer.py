@@ -16,6 +16,7 @@ from agentreach.errors import ReachError
 from agentreach.v1.governor_pb2 import GovernRequest, GovernResponse
 from reach_common.directory import Directory
 from reach_common.router_stream import RouterStream
+from reach_governor.affinity import AffinityHub
 from reach_governor.fleet import Fleet
 from reach_governor.rollouts import Rollouts
 
@@ -42,6 +43,7 @@ class GovernorServicer:
         self._directory = directory
         self._rollouts = rollouts
         self._secret = secret
+        self._affinity = AffinityHub(directory)
         self._fleet: Fleet | None = None
         self._elected = asyncio.Event()
         self._sessions: set[_Session] = set()
@@ -55,6 +57,7 @@ class GovernorServicer:
         if leading != self.is_leading():
             log.info("leading" if leading else "standing by")
             self._fleet, self._ticks_led = Fleet() if leading else None, 0
+            self._affinity.begin_term()
             (self._elected.set if leading else self._elected.clear)()
             for session in self._sessions:
                 session.end()
@@ -70,6 +73,7 @@ class GovernorServicer:
     async def run(self) -> None:
         for tick in itertools.count():
             await asyncio.sleep(_TICK_SECONDS)
+            self._affinity.tick(monotonic())
             if (fleet := self._fleet) is None:
                 continue
             self._ticks_led += 1
@@ -83,13 +87,7 @@ class GovernorServicer:
             self._send(fleet)
 
     async def Govern(self, _requests: Any, context: dial.ServerContext) -> None:
-        if not dial.presents(context, self._secret):
-            await ReachError("UNAUTHENTICATED", "this needs the secret in the governor's record").abort(context)
-        # A router may see the record before its writer hears that it won.
-        with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(self._elected.wait(), _TICK_SECONDS)
-        if (fleet := self._fleet) is None:
-            await ReachError("UNAVAILABLE", "this governor is standing by").abort(context)
+        fleet = await self._admit(context)
         session = _Session(GovernResponse())
         self._sessions.add(session)
         try:
@@ -97,6 +95,20 @@ class GovernorServicer:
         finally:
             self._sessions.discard(session)
             self._drop(fleet, session)
+
+    async def ShareAffinity(self, _requests: Any, context: dial.ServerContext) -> None:
+        await self._admit(context)
+        await self._affinity.serve(context)
+
+    async def _admit(self, context: dial.ServerContext) -> Fleet:
+        if not dial.presents(context, self._secret):
+            await ReachError("UNAUTHENTICATED", "this needs the secret in the governor's record").abort(context)
+        # A router may see the record before its writer hears that it won.
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(self._elected.wait(), _TICK_SECONDS)
+        if (fleet := self._fleet) is None:
+            await ReachError("UNAVAILABLE", "this governor is standing by").abort(context)
+        return fleet
 
     def _receive(self, fleet: Fleet, session: _Session, request: GovernRequest) -> None:
         if session not in fleet.routers:
@@ -133,3 +145,5 @@ class GovernorServicer:
         yield GaugeMetricFamily("reach_governor_routers", "Routers that are connected", len(fleet.routers))
         yield GaugeMetricFamily("reach_governor_limits", "Rate and concurrency limits in use", limits)
         yield GaugeMetricFamily("reach_governor_open_breakers", "Breakers that are open", opened)
+        sessions = len(self._affinity.replica.table)
+        yield GaugeMetricFamily("reach_governor_sessions", "Sessions whose instance is remembered", sessions)

@@ -365,3 +365,75 @@ class TrialReport(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___TrialReport: _TypeAlias = TrialReport  # noqa: Y015
+
+@_typing.final
+class AffinityUpdate(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CALLERS_FIELD_NUMBER: _builtins.int
+    COMPLETE_FIELD_NUMBER: _builtins.int
+    complete: _builtins.bool
+    """The sender's whole table has now been sent."""
+    @_builtins.property
+    def callers(self) -> _containers.RepeatedCompositeFieldContainer[Global___CallerSessions]: ...
+    def __init__(
+        self,
+        *,
+        callers: _abc.Iterable[Global___CallerSessions] | None = ...,
+        complete: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["callers", b"callers", "complete", b"complete"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___AffinityUpdate: _TypeAlias = AffinityUpdate  # noqa: Y015
+
+@_typing.final
+class CallerSessions(_message.Message):
+    """The sessions that one caller opened. The lists have one item for each session."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TENANT_FIELD_NUMBER: _builtins.int
+    CALLER_FIELD_NUMBER: _builtins.int
+    KEYS_FIELD_NUMBER: _builtins.int
+    INSTANCES_FIELD_NUMBER: _builtins.int
+    MOVES_FIELD_NUMBER: _builtins.int
+    BOUND_AT_FIELD_NUMBER: _builtins.int
+    SECONDS_LEFT_FIELD_NUMBER: _builtins.int
+    tenant: _builtins.str
+    caller: _builtins.str
+    @_builtins.property
+    def keys(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """Hashes of the session, and of its instance's id."""
+
+    @_builtins.property
+    def instances(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
+    @_builtins.property
+    def moves(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """How often the session has moved, and the Unix time at which it came to this instance. They settle conflicts."""
+
+    @_builtins.property
+    def bound_at(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]: ...
+    @_builtins.property
+    def seconds_left(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]: ...
+    def __init__(
+        self,
+        *,
+        tenant: _builtins.str = ...,
+        caller: _builtins.str = ...,
+        keys: _abc.Iterable[_builtins.int] | None = ...,
+        instances: _abc.Iterable[_builtins.int] | None = ...,
+        moves: _abc.Iterable[_builtins.int] | None = ...,
+        bound_at: _abc.Iterable[_builtins.float] | None = ...,
+        seconds_left: _abc.Iterable[_builtins.float] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["bound_at", b"bound_at", "caller", b"caller", "instances", b"instances", "keys", b"keys", "moves", b"moves", "seconds_left", b"seconds_left", "tenant", b"tenant"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___CallerSessions: _TypeAlias = CallerSessions  # noqa: Y015

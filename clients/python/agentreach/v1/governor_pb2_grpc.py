@@ -26,7 +26,7 @@ if _version_not_supported:
 
 
 class GovernorStub:
-    """Shares limits and breakers among routers.
+    """Shares limits, breakers and session affinity among routers.
     """
 
     def __init__(self, channel):
@@ -40,14 +40,30 @@ class GovernorStub:
                 request_serializer=agentreach_dot_v1_dot_governor__pb2.GovernRequest.SerializeToString,
                 response_deserializer=agentreach_dot_v1_dot_governor__pb2.GovernResponse.FromString,
                 _registered_method=True)
+        self.ShareAffinity = channel.stream_stream(
+                '/agentreach.v1.Governor/ShareAffinity',
+                request_serializer=agentreach_dot_v1_dot_governor__pb2.AffinityUpdate.SerializeToString,
+                response_deserializer=agentreach_dot_v1_dot_governor__pb2.AffinityUpdate.FromString,
+                _registered_method=True)
 
 
 class GovernorServicer:
-    """Shares limits and breakers among routers.
+    """Shares limits, breakers and session affinity among routers.
     """
 
     def Govern(self, request_iterator, context):
         """One long stream per router. Needs the secret that the leading governor publishes in etcd.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ShareAffinity(self, request_iterator, context):
+        """Each side sends its whole table, and then what changes. It is a stream of its own, so that a large table delays
+        no grant. Needs the same secret.
+        buf:lint:ignore RPC_REQUEST_RESPONSE_UNIQUE
+        buf:lint:ignore RPC_REQUEST_STANDARD_NAME
+        buf:lint:ignore RPC_RESPONSE_STANDARD_NAME
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -61,6 +77,11 @@ def add_GovernorServicer_to_server(servicer, server):
                     request_deserializer=agentreach_dot_v1_dot_governor__pb2.GovernRequest.FromString,
                     response_serializer=agentreach_dot_v1_dot_governor__pb2.GovernResponse.SerializeToString,
             ),
+            'ShareAffinity': grpc.stream_stream_rpc_method_handler(
+                    servicer.ShareAffinity,
+                    request_deserializer=agentreach_dot_v1_dot_governor__pb2.AffinityUpdate.FromString,
+                    response_serializer=agentreach_dot_v1_dot_governor__pb2.AffinityUpdate.SerializeToString,
+            ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
             'agentreach.v1.Governor', rpc_method_handlers)
@@ -70,7 +91,7 @@ def add_GovernorServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class Governor:
-    """Shares limits and breakers among routers.
+    """Shares limits, breakers and session affinity among routers.
     """
 
     @staticmethod
@@ -90,6 +111,33 @@ class Governor:
             '/agentreach.v1.Governor/Govern',
             agentreach_dot_v1_dot_governor__pb2.GovernRequest.SerializeToString,
             agentreach_dot_v1_dot_governor__pb2.GovernResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ShareAffinity(request_iterator,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.stream_stream(
+            request_iterator,
+            target,
+            '/agentreach.v1.Governor/ShareAffinity',
+            agentreach_dot_v1_dot_governor__pb2.AffinityUpdate.SerializeToString,
+            agentreach_dot_v1_dot_governor__pb2.AffinityUpdate.FromString,
             options,
             channel_credentials,
             insecure,

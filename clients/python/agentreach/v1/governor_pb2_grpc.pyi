@@ -27,7 +27,7 @@ GRPC_GENERATED_VERSION: str
 GRPC_VERSION: str
 
 class GovernorStub:
-    """Shares limits and breakers among routers."""
+    """Shares limits, breakers and session affinity among routers."""
 
     @_typing.overload
     def __new__(cls, channel: _grpc.Channel) -> _Self: ...
@@ -35,17 +35,31 @@ class GovernorStub:
     def __new__(cls, channel: _aio.Channel) -> GovernorAsyncStub: ...
     Govern: _grpc.StreamStreamMultiCallable[_governor_pb2.GovernRequest, _governor_pb2.GovernResponse]
     """One long stream per router. Needs the secret that the leading governor publishes in etcd."""
+    ShareAffinity: _grpc.StreamStreamMultiCallable[_governor_pb2.AffinityUpdate, _governor_pb2.AffinityUpdate]
+    """Each side sends its whole table, and then what changes. It is a stream of its own, so that a large table delays
+    no grant. Needs the same secret.
+    buf:lint:ignore RPC_REQUEST_RESPONSE_UNIQUE
+    buf:lint:ignore RPC_REQUEST_STANDARD_NAME
+    buf:lint:ignore RPC_RESPONSE_STANDARD_NAME
+    """
 
 @_typing.type_check_only
 class GovernorAsyncStub(GovernorStub):
-    """Shares limits and breakers among routers."""
+    """Shares limits, breakers and session affinity among routers."""
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     Govern: _aio.StreamStreamMultiCallable[_governor_pb2.GovernRequest, _governor_pb2.GovernResponse]  # type: ignore[assignment]
     """One long stream per router. Needs the secret that the leading governor publishes in etcd."""
+    ShareAffinity: _aio.StreamStreamMultiCallable[_governor_pb2.AffinityUpdate, _governor_pb2.AffinityUpdate]  # type: ignore[assignment]
+    """Each side sends its whole table, and then what changes. It is a stream of its own, so that a large table delays
+    no grant. Needs the same secret.
+    buf:lint:ignore RPC_REQUEST_RESPONSE_UNIQUE
+    buf:lint:ignore RPC_REQUEST_STANDARD_NAME
+    buf:lint:ignore RPC_RESPONSE_STANDARD_NAME
+    """
 
 class GovernorServicer(metaclass=_abc_1.ABCMeta):
-    """Shares limits and breakers among routers."""
+    """Shares limits, breakers and session affinity among routers."""
 
     @_abc_1.abstractmethod
     def Govern(
@@ -54,5 +68,18 @@ class GovernorServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_governor_pb2.GovernResponse], _abc.AsyncIterator[_governor_pb2.GovernResponse]]:
         """One long stream per router. Needs the secret that the leading governor publishes in etcd."""
+
+    @_abc_1.abstractmethod
+    def ShareAffinity(
+        self,
+        request_iterator: _MaybeAsyncIterator[_governor_pb2.AffinityUpdate],
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_governor_pb2.AffinityUpdate], _abc.AsyncIterator[_governor_pb2.AffinityUpdate]]:
+        """Each side sends its whole table, and then what changes. It is a stream of its own, so that a large table delays
+        no grant. Needs the same secret.
+        buf:lint:ignore RPC_REQUEST_RESPONSE_UNIQUE
+        buf:lint:ignore RPC_REQUEST_STANDARD_NAME
+        buf:lint:ignore RPC_RESPONSE_STANDARD_NAME
+        """
 
 def add_GovernorServicer_to_server(servicer: GovernorServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

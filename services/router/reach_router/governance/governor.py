@@ -17,6 +17,7 @@ from agentreach.v1.governor_pb2_grpc import GovernorStub
 from agentreach.v1.store_pb2 import ServiceRecord
 from reach_common.directory import Directory
 from reach_common.policy import CircuitBreaker, RateLimit
+from reach_router.governance.affinity import Affinity
 from reach_router.governance.circuit import Circuit
 from reach_router.governance.queues import WaitingRoom
 from reach_router.governance.quota import Quota
@@ -43,9 +44,14 @@ class Governor:
         self.circuits: WeakValueDictionary[str, Circuit] = WeakValueDictionary()
         # When each breaker that is open in the fleet takes a probe, also those that this router has not used.
         self._open: dict[str, float] = {}
+        self.affinity = Affinity()
         self._silent_ticks = 0
         self._tick_due = self._ping_due = False
-        self.has_tried = False
+
+    @property
+    def has_tried(self) -> bool:
+        """Whether the router has the governor's table of sessions, or has found that it cannot get it."""
+        return self.affinity.is_loaded
 
     def quota(self, key: str, name: str, limit: RateLimit, revision: int) -> Quota:
         quota = self.quotas.get(key) or Quota(self._room, self.uplink, key, name, limit)
@@ -74,6 +80,9 @@ class Governor:
         return unused | {key: breaker.probe_at for key, breaker in known.items() if breaker.open}
 
     async def run(self) -> None:
+        await asyncio.gather(self._follow_leader(), self.affinity.run())
+
+    async def _follow_leader(self) -> None:
         await self._directory.mirror.loaded.wait()
         record = None
         while True:
@@ -91,8 +100,7 @@ class Governor:
         """Returns when the stream breaks or falls silent, or another governor leads."""
         self._silent_ticks = 0
         async with dial.channel(record.address, keepalive=False) as channel:
-            stream = GovernorStub(channel).Govern(metadata=dial.bearer(record.secret))
-            exchange = asyncio.create_task(self._exchange(stream))
+            exchange = asyncio.create_task(self._exchange(GovernorStub(channel), record.secret))
             try:
                 for tick in itertools.count():
                     await asyncio.wait([exchange], timeout=_TICK_SECONDS)
@@ -109,18 +117,21 @@ class Governor:
             if not exchange.cancelled():
                 exchange.result()
 
-    async def _exchange(self, stream: Any) -> None:
+    async def _exchange(self, stub: Any, secret: str) -> None:
+        stream = stub.Govern(metadata=dial.bearer(secret))
         with contextlib.suppress(grpc.RpcError):
             if not isinstance(await stream.read(), GovernResponse):
                 return
             self._set_linked(True)
             writer = asyncio.create_task(self._write(stream))
+            sharing = asyncio.create_task(self.affinity.share(lambda: stub.ShareAffinity(metadata=dial.bearer(secret))))
             try:
                 while isinstance(response := await stream.read(), GovernResponse):
                     self._silent_ticks = 0
                     self._hear(response)
             finally:
                 writer.cancel()
+                sharing.cancel()
 
     async def _write(self, stream: Any) -> None:
         uplink = self.uplink
@@ -162,7 +173,7 @@ class Governor:
             circuit.on_state(state, now)
 
     def _set_linked(self, linked: bool) -> None:
-        self.has_tried = True
+        self.affinity.is_loaded |= not linked
         if not linked and not self.uplink.linked:
             return
         if linked:
