@@ -1,6 +1,8 @@
 import asyncio
 import contextlib
+import json
 import re
+import secrets
 import sqlite3
 import sys
 import time
@@ -16,8 +18,11 @@ from alembic.migration import MigrationContext
 from agentreach.testing import Stack
 from agentreach.testing.ports import free_port
 from agentreach.v1.audit_pb2 import AuditQuery
-from reach_ledger import audit, schema
+from agentreach.v1.frame_pb2 import State
+from agentreach.v1.ledger_pb2 import VERDICT_ANSWERED, VERDICT_FREE, VERDICT_GRANTED, Claim
+from reach_ledger import audit, claims, schema, sweeper, task_rows
 from reach_ledger.database import Database
+from reach_ledger.task_rows import Row
 from tests.agents import Agents
 from tests.ledger.people import Person, bodies, linked, on_both_databases
 from tests.waiting import code_of, eventually, fails
@@ -25,6 +30,8 @@ from tests.waiting import code_of, eventually, fails
 # Written by the first release, with its alarms and expiries moved to the year 2100. Never regenerate it.
 FORMAT_1 = Path(__file__).with_name("format_1.sql")
 FORMAT_1_TOKEN = "reach_the-admin-token-of-the-format-1-fixture"
+# Written by a ledger of revision 2 at work, with tasks in each state. Never regenerate it.
+FORMAT_2 = Path(__file__).with_name("format_2.sql")
 
 
 def _query(stack, statement):
@@ -108,32 +115,50 @@ async def test_paging_misses_no_task_of_a_shared_commit(stack, name):
     assert sorted(seen) == sorted(task.id for task in tasks)
 
 
-@pytest.mark.parametrize("kind", ["sqlite", "postgresql"])
-async def test_the_first_format_gains_audit_records_which_are_kept_400_days(kind, postgresql, tmp_path):
-    location = str(tmp_path / "ledger.db")
-    with contextlib.closing(sqlite3.connect(location)) as first:
-        first.executescript(FORMAT_1.read_text())
-    engine, tables = sqlalchemy.create_engine(f"sqlite:///{location}"), schema.metadata.tables.values()
+def _rows(sql, tables):
+    return {each.name: sorted(sql.execute(each.select()), key=repr) for each in tables}
 
-    def rows(sql):
-        return {each: sorted(sql.execute(each.select()), key=repr) for each in tables if each is not schema.audit}
 
-    with engine.connect() as sql:
-        before = rows(sql)
-    engine.dispose()
-    if kind == "postgresql":
-        await postgresql.execute("CREATE DATABASE format_1")
-        location = postgresql.url.removesuffix("postgres") + "format_1"
-        engine = sqlalchemy.create_engine(location.replace("://", "+psycopg://"))
-        with engine.begin() as sql:
-            settings = config.Config(attributes={"connection": sql})
-            settings.set_main_option("script_location", "reach_ledger:migrations")
-            command.upgrade(settings, "1")
-            for table, found in before.items():
-                for row in found:
-                    sql.execute(table.insert(), row._asdict())
-        engine.dispose()
+@pytest.fixture(params=["sqlite", "postgresql"])
+async def migrated(request, postgresql, tmp_path):
+    """Opens a stored format, and checks that all its rows are as they were."""
+    running = []
 
+    async def migrate(dump):
+        location, old = str(tmp_path / "ledger.db"), sqlalchemy.MetaData()
+        with contextlib.closing(sqlite3.connect(location)) as stored:
+            stored.executescript(dump.read_text())
+        with sqlalchemy.create_engine(f"sqlite:///{location}", poolclass=sqlalchemy.NullPool).connect() as sql:
+            old.reflect(sql, only=lambda name, _: name in schema.metadata.tables)
+            revision, before = MigrationContext.configure(sql).get_current_revision(), _rows(sql, old.sorted_tables)
+        if request.param == "postgresql":
+            await postgresql.execute(f"CREATE DATABASE {(name := f'stored_{secrets.token_hex(4)}')}")
+            location = postgresql.url.removesuffix("postgres") + name
+            url = location.replace("://", "+psycopg://")
+            with sqlalchemy.create_engine(url, poolclass=sqlalchemy.NullPool).begin() as sql:
+                settings = config.Config(attributes={"connection": sql})
+                settings.set_main_option("script_location", "reach_ledger:migrations")
+                command.upgrade(settings, revision)
+                (old := sqlalchemy.MetaData()).reflect(sql, only=list(before))
+                for table in old.sorted_tables:
+                    for row in before[table.name]:
+                        # PostgreSQL numbers these itself, as it did when they were written.
+                        numbered = {"id"} if table.name in ("claims", "audit") else ()
+                        sql.execute(table.insert(), {k: v for k, v in row._asdict().items() if k not in numbered})
+                before = _rows(sql, old.sorted_tables)
+        database = Database(location, 60)
+        running.append(asyncio.create_task(database.run()))
+        await database.write(lambda _: None)
+        assert await database.read(lambda sql: _rows(sql, old.sorted_tables)) == before
+        assert await database.read(lambda sql: compare_metadata(MigrationContext.configure(sql), schema.metadata)) == []
+        return database
+
+    yield migrate
+    for each in running:
+        each.cancel()
+
+
+async def test_the_first_format_gains_audit_records_which_are_kept_400_days(migrated):
     def add_and_sweep(txn):
         now = txn.now
         for days in (401, 399):
@@ -142,16 +167,45 @@ async def test_the_first_format_gains_audit_records_which_are_kept_400_days(kind
         txn.now = now
         audit.remove_old(txn, 10)
 
-    database = Database(location, 60)
-    running = asyncio.create_task(database.run())
-    try:
-        await database.write(add_and_sweep)
-        kept = await database.read(lambda sql: audit.read(sql, AuditQuery(tenant="default", limit=9, before=1e12)))
-        assert [each.subject for each in kept] == ["399 days ago"]
-        assert await database.read(rows) == before
-        assert await database.read(lambda sql: compare_metadata(MigrationContext.configure(sql), schema.metadata)) == []
-    finally:
-        running.cancel()
+    database = await migrated(FORMAT_1)
+    await database.write(add_and_sweep)
+    kept = await database.read(lambda sql: audit.read(sql, AuditQuery(tenant="default", limit=9, before=1e12)))
+    assert [each.subject for each in kept] == ["399 days ago"]
+
+
+async def test_the_second_formats_tasks_go_on(migrated):
+    def lose_the_router(txn):
+        stored = [Row.of(each) for each in txn.sql.execute(task_rows.ROWS).all()]
+        txn.now = max(row.task.created_at for row in stored) + 10
+        sweeper.sweep(txn, routers_had_time=True)
+        found = (task_rows.with_reply(txn.sql, task_rows.find(txn.sql, row.task.id)) for row in stored)
+        return {task_rows.payload(txn.sql, task.id): task for task in found}
+
+    found = await (await migrated(FORMAT_2)).write(lose_the_router)
+    assert {json.loads(payload): State.Name(task.state).removeprefix("STATE_") for payload, task in found.items()} == {
+        "pending": "PENDING",
+        "unmatched": "UNMATCHED",
+        "asked": "AWAITING_APPROVAL",
+        **dict.fromkeys(["processing", "retrying", True], "RETRYING"),
+        **dict.fromkeys(["completed", "approved", False], "COMPLETED"),
+        **dict.fromkeys(["failed", "cancelled", "rejected"], "FAILED"),
+    }
+    assert [each.payload for each in found[b"false"].chunks] == [b"1", b"2"]
+
+
+async def test_a_former_key_finds_only_the_same_request_from_before_the_migration(migrated):
+    def verdicts(txn):
+        old = txn.sql.execute(schema.claims.select().where(schema.claims.c.label == "answered")).one()
+        wanted = [
+            Claim(key=old.key, fingerprint=old.fingerprint),
+            Claim(key=b"charge", former_key=old.key, fingerprint=old.fingerprint),
+            Claim(key=b"refund", former_key=old.key, fingerprint=b"new", run_id="run"),
+            Claim(key=b"another", former_key=b"refund", fingerprint=b"new"),
+        ]
+        return [claims.claim(txn, 1, [each], may_orphan=True)[0][0] for each in wanted]
+
+    expected = [VERDICT_ANSWERED, VERDICT_ANSWERED, VERDICT_GRANTED, VERDICT_FREE]
+    assert await (await migrated(FORMAT_2)).write(verdicts) == expected
 
 
 @pytest.fixture(scope="module")

@@ -19,6 +19,7 @@ from reach_common.etcd import EtcdError
 from reach_common.secrets import Secrets
 from reach_common.settings import Address, ServiceSettings
 from reach_ledger import sweeper
+from reach_ledger.attendance import Attendance
 from reach_ledger.backlog import Backlog
 from reach_ledger.census import Census
 from reach_ledger.changes import Changes
@@ -68,7 +69,8 @@ async def assemble(ledger: service.Service[Settings]) -> None:
         return chosen_database() not in ("", database.id)
 
     backlog = Backlog(settings.max_open_tasks)
-    exchange = Exchange(database, record.secret, is_stranger, backlog)
+    attendance = Attendance(database)
+    exchange = Exchange(database, record.secret, is_stranger, backlog, attendance)
     changes = Changes(database)
     courier = Courier(database, directory, Secrets(settings.secrets_dir), settings.message_patience_hours * 3600)
     add_LedgerServicer_to_server(exchange, ledger.grpc)  # type: ignore[arg-type]
@@ -113,7 +115,13 @@ async def assemble(ledger: service.Service[Settings]) -> None:
 
     for work in (database.run(), sweeper.run(database), changes.run(), courier.run(), choose_database()):
         ledger.spawn(work)
-    for work in (exchange.keep_alive(), exchange.dispatch(), exchange.scan()):
+    for work in (
+        exchange.keep_alive(),
+        exchange.dispatch(),
+        exchange.scan(),
+        attendance.run(),
+        database.follow_replicas(),
+    ):
         ledger.spawn(work)
     announcement = ledger.spawn(announce())
     ledger.readiness.append(waiting_for)

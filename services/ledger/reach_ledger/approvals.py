@@ -70,8 +70,8 @@ def decide(txn: Transaction, approver: Principal, request: DecideRequest) -> App
     request_id = hashlib.sha256(f"{approver.digest} {request.request_id}".encode()).hexdigest()[:32]
     if request.request_id and decided_in == request_id:
         return approval
-    if approval.source == approver.name:
-        raise ReachError("FORBIDDEN", f"{approver.name} asked for this, so someone else must decide")
+    if approver.name in _parties(txn.sql, approval):
+        raise ReachError("FORBIDDEN", f"{approver.name} is among those who asked for this, so someone else must decide")
     if (earlier := approval.receipt).decided_by:
         raise ReachError("EXPIRED", f"{earlier.decided_by} has already decided: {earlier.decision}")
     if earlier.decision or txn.now >= approval.expires_at:
@@ -99,6 +99,13 @@ def ring(txn: Transaction, limit: int) -> tuple[int, list[Approval]]:
             txn.sql.execute(approvals.update().where(approvals.c.token == row.token), _columns(txn, approval))
             _notify(txn, row.tenant, approval, "Reminder: ")
     return len(due), expired
+
+
+def _parties(sql: Connection, approval: Approval) -> set[str]:
+    """Everyone on the chain of calls that led to the request."""
+    row = task_rows.find(sql, approval.task_id)
+    meta = Envelope.FromString(row.record.head if row else b"").meta
+    return {approval.source, meta.origin, *meta.call_path}
 
 
 def _close(

@@ -1,9 +1,9 @@
 """Idempotency keys: who may run a write, and what its repeats are told. Each function handles a batch."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, bindparam, case, select
+from sqlalchemy import Connection, bindparam, case, false, select
 
 from agentreach import payloads
 from agentreach.errors import ReachError
@@ -18,10 +18,20 @@ _NOBODY = 0
 _MAX_LISTED = 1000
 _MAX_REPLY_BYTES = 1024 * 1024
 
-_FIND = select(claims.c.key, claims.c.fingerprint, claims.c.run_id, claims.c.session, claims.c.answer).where(
-    claims.c.key.in_(bindparam("keys", expanding=True))
-)
-_INSERT = claims.insert().inline()
+
+class Stored(NamedTuple):
+    key: bytes
+    other_key: bytes | None
+    fingerprint: bytes
+    run_id: str
+    session: int
+    answer: bytes | None = None
+    is_former: bool = False
+
+
+_STORED, _NAMES = select(*(claims.c[name] for name in Stored._fields)), bindparam("names", expanding=True)
+_FIND = _STORED.where(claims.c.key.in_(_NAMES)).union_all(_STORED.where(claims.c.other_key.in_(_NAMES)))
+_INSERT = claims.insert().values(is_former=false()).inline()
 _OPEN_RUN = (claims.c.key == bindparam("k"), claims.c.run_id == bindparam("run"), claims.c.answer.is_(None))
 _UPDATE = claims.update().where(*_OPEN_RUN)
 # A task may be handed out again until its deadline, however far off that is.
@@ -29,35 +39,36 @@ _DEADLINE = claims.c.expires_at - bindparam("retention")
 _ANSWER = _UPDATE.values(expires_at=case((bindparam("until") < _DEADLINE, _DEADLINE), else_=bindparam("until")))
 _DELETE = claims.delete().where(*_OPEN_RUN)
 
-Outcome = tuple[wire.Verdict.ValueType, Any]
+Outcome = tuple[wire.Verdict.ValueType, Stored | None]
 
 
 def claim(txn: Transaction, session: int, wanted: Sequence[wire.Claim], may_orphan: bool) -> list[Outcome]:
-    """Each verdict, with the answer if ANSWERED and the run's id if ORPHANED."""
-    keys = [each.key for each in wanted]
-    known: dict[bytes, Sequence[Any]] = {row[0]: row for row in txn.sql.execute(_FIND, {"keys": keys})}
+    """Each verdict, with the earlier claim of the same write if there is one."""
+    names = [name for each in wanted for name in (each.key, each.other_key, each.former_key) if name]
+    rows = map(Stored._make, txn.sql.execute(_FIND, {"names": names}))
+    known = {name: row for row in rows for name in (row.key, row.other_key) if name}
     live = set(txn.sql.scalars(select(sessions.c.id))) if known else set()
     new, renewed, outcomes = [], [], list[Outcome]()
-    for key, each in zip(keys, wanted, strict=True):
-        run_id = each.run_id
-        if (row := known.get(key)) is not None:
-            _, fingerprint, earlier_run, holder, answer = row
-            if fingerprint != each.fingerprint:
+    for each in wanted:
+        key, other_key, fingerprint, run_id = each.key, each.other_key, each.fingerprint, each.run_id
+        if (found := _earlier(known, each)) is not None:
+            if found.fingerprint != fingerprint:
                 outcomes.append((wire.VERDICT_CONFLICT, None))
-            elif answer is not None:
-                outcomes.append((wire.VERDICT_ANSWERED, answer))
-            elif earlier_run == run_id:
-                renewed.append({"k": key, "run": run_id, "session": session})
-                outcomes.append((wire.VERDICT_GRANTED, None))
-            elif holder == session or holder in live or (holder != _NOBODY and not may_orphan):
-                outcomes.append((wire.VERDICT_BUSY, None))
+            elif found.answer is not None:
+                outcomes.append((wire.VERDICT_ANSWERED, found))
+            elif found.run_id == run_id:
+                renewed.append({"k": found.key, "run": run_id, "session": session})
+                outcomes.append((wire.VERDICT_GRANTED, found))
+            elif (holder := found.session) == session or holder in live or (holder != _NOBODY and not may_orphan):
+                outcomes.append((wire.VERDICT_BUSY, found))
             else:
-                outcomes.append((wire.VERDICT_ORPHANED, earlier_run))
+                outcomes.append((wire.VERDICT_ORPHANED, found))
         elif run_id:
-            known[key] = (key, fingerprint := each.fingerprint, run_id, session, None)
+            known[key] = known[other_key or key] = Stored(key, other_key, fingerprint, run_id, session)
             new.append(
                 {
                     "key": key,
+                    "other_key": other_key or None,
                     "fingerprint": fingerprint,
                     "run_id": run_id,
                     "session": session,
@@ -125,6 +136,15 @@ def settle_by_hand(txn: Transaction, tenant: str, request: SettleKeyRequest) -> 
 def remove_expired(txn: Transaction, limit: int) -> int:
     expired = select(claims.c.id).where(claims.c.expires_at <= txn.now).limit(limit)
     return txn.sql.execute(claims.delete().where(claims.c.id.in_(expired))).rowcount
+
+
+def _earlier(known: dict[bytes, Stored], wanted: wire.Claim) -> Stored | None:
+    """Where the keys find several claims, the one of the same request counts."""
+    first, second, former = known.get(wanted.key), known.get(wanted.other_key), known.get(wanted.former_key)
+    for found in (first, second, former if former and former.is_former else None):
+        if found and found.fingerprint == wanted.fingerprint:
+            return found
+    return first or second
 
 
 def _is_orphaned() -> Any:

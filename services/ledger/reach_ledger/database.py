@@ -1,6 +1,8 @@
 """The one place that opens the database. Writes are queued, and all that wait share one commit."""
 
 import asyncio
+import contextlib
+import functools
 import logging
 import os
 import secrets
@@ -16,7 +18,7 @@ from sqlalchemy import Connection, Engine, exc
 
 from agentreach import tls
 from agentreach.errors import ReachError
-from reach_ledger import schema
+from reach_ledger import feed, schema
 
 log = logging.getLogger(__name__)
 
@@ -27,6 +29,7 @@ _WRITERS_LOCK = 0x7265616368
 _STUCK_SECONDS = 5.0
 # A backlog is worked off in commits of about this length, so that signs of life get in between.
 _COMMIT_SECONDS = 0.1
+_FEED_SECONDS = 0.2
 _OUTAGES = (exc.OperationalError, exc.InterfaceError, exc.InternalError, exc.TimeoutError)
 
 
@@ -68,6 +71,9 @@ class Database:
         self._committed_at = self._steady_since = 0.0
         self._failing = True
         self.listeners: list[Callable[[Transaction], None]] = []
+        # They hear which tasks have changed: at once through this replica, and soon through another.
+        self.task_listeners: list[Callable[[set[str]], None]] = []
+        self._replica = secrets.randbits(62)
         self.id, self.signing_key = "", b""
         self.commits = 0
 
@@ -117,6 +123,20 @@ class Database:
             self._writer.submit(self._engine.dispose)
             self._writer.shutdown(wait=False)
 
+    async def follow_replicas(self) -> None:
+        after = 0
+        while True:
+            await asyncio.sleep(_FEED_SECONDS)
+            if self.id:
+                with contextlib.suppress(ReachError):
+                    changed, after = await self.read(functools.partial(feed.read, reader=self._replica, after=after))
+                    self._announce(changed)
+
+    def _announce(self, changed_tasks: set[str]) -> None:
+        if changed_tasks:
+            for listener in self.task_listeners:
+                listener(changed_tasks)
+
     async def _commit(self, jobs: list[tuple[Callable[[Transaction], Any], asyncio.Future[Any]]]) -> None:
         self._writing_since = time.monotonic()
         try:
@@ -148,6 +168,7 @@ class Database:
             self._failing, self._committed_at, self.commits = False, now, self.commits + 1
             for listener in self.listeners:
                 listener(transaction)
+            self._announce(transaction.changed_tasks)
         for (_, done), outcome in zip(jobs, outcomes, strict=True):
             if not done.done():
                 (done.set_exception if isinstance(outcome, ReachError) else done.set_result)(outcome)
@@ -165,6 +186,8 @@ class Database:
                     outcomes.append(job(transaction))
                 except ReachError as error:
                     outcomes.append(error)
+            if transaction.changed_tasks:
+                feed.add(connection, self._replica, transaction.now, transaction.changed_tasks)
         return transaction, outcomes
 
     def _migrate(self) -> None:

@@ -14,6 +14,7 @@ from agentreach import dial
 from agentreach.errors import ReachError
 from agentreach.v1.frame_pb2 import STATE_FAILED
 from reach_ledger import schema, tasks
+from reach_ledger.attendance import Attendance
 from reach_ledger.backlog import Backlog
 from reach_ledger.database import Database, Transaction, unavailable
 from reach_ledger.lanes import Lanes
@@ -25,7 +26,10 @@ _SCAN_SECONDS = 0.25
 
 
 class Exchange:
-    def __init__(self, database: Database, secret: str, is_stranger: Callable[[], bool], backlog: Backlog) -> None:
+    def __init__(
+        self, database: Database, secret: str, is_stranger: Callable[[], bool], backlog: Backlog, attendance: Attendance
+    ) -> None:
+        self._attendance = attendance
         self._backlog = backlog
         self._is_stranger = is_stranger
         self._database = database
@@ -36,7 +40,7 @@ class Exchange:
         database.listeners.append(self._after_commit)
 
     async def Exchange(self, _requests: Any, context: dial.ServerContext) -> None:
-        session = Session(self._database, self._lanes, self._backlog)
+        session = Session(self._database, self._lanes, self._backlog, self._attendance)
         try:
             if not dial.presents(context, self._secret):
                 raise ReachError("UNAUTHENTICATED", "this needs the secret in the ledger's record")
@@ -54,6 +58,7 @@ class Exchange:
             await session.serve(context, session.receive)
         finally:
             self.sessions.discard(session)
+            self._attendance.forget(session.id)
 
     async def close(self) -> None:
         self._closed = True

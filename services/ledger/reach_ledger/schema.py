@@ -3,7 +3,7 @@
 Columns are what queries filter on; the rest of each row is a protobuf message. Times are Unix time.
 """
 
-from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Integer, LargeBinary, MetaData, Table, Text
+from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Integer, LargeBinary, MetaData, Table, Text, true
 
 metadata = MetaData()
 
@@ -13,6 +13,8 @@ identity = Table(
     Column("id", Text, primary_key=True),
     # From which each caller's and channel's signing secret is derived.
     Column("signing_key", LargeBinary, nullable=False),
+    # It only grows, and etcd has a copy, so a database that has gone back in time shows a lower one.
+    Column("mark", BigInteger, nullable=False, server_default="0"),
 )
 
 # One per router's stream. Claims and tasks whose session is not here have no one looking after them.
@@ -40,9 +42,14 @@ claims = Table(
     # Null while the outcome is unknown: time alone never frees a claim.
     Column("expires_at", Double),
     Column("answer", LargeBinary),
+    Column("other_key", LargeBinary),
+    # Stored under revision 2, which scoped a key by the capability that served the call.
+    Column("is_former", Boolean, nullable=False, server_default=true()),
     Index("claims_by_key", "key", unique=True),
     Index("claims_by_expiry", "expires_at"),
 )
+_named = claims.c.other_key.is_not(None)
+Index("claims_by_other_key", claims.c.other_key, sqlite_where=_named, postgresql_where=_named)
 
 tasks = Table(
     "tasks",
@@ -71,6 +78,17 @@ tasks = Table(
 _queued, _running = tasks.c.due_at.is_not(None), tasks.c.session.is_not(None)
 Index("tasks_queued", tasks.c.lane, tasks.c.rank, tasks.c.due_at, sqlite_where=_queued, postgresql_where=_queued)
 Index("tasks_running", tasks.c.session, sqlite_where=_running, postgresql_where=_running)
+
+# One row for each recent commit that changed tasks.
+task_changes = Table(
+    "task_changes",
+    metadata,
+    Column("id", BigInteger().with_variant(Integer, "sqlite"), primary_key=True),
+    Column("at", Double, nullable=False),
+    Column("writer", BigInteger, nullable=False),
+    Column("task_ids", Text, nullable=False),
+    sqlite_autoincrement=True,
+)
 
 # Apart from the tasks, whose rows change often.
 bodies = Table(
@@ -122,6 +140,7 @@ messages = Table(
     # The next attempt, or once there is none, when it is removed.
     Column("alarm_at", Double, nullable=False),
     Index("messages_by_alarm", "state", "alarm_at"),
+    Index("messages_by_receiver", "state", "tenant", "receiver", "alarm_at"),
     Index("messages_by_task", "task_id"),
 )
 

@@ -8,8 +8,10 @@ from typing import TypeVar
 
 from agentreach.errors import ReachError
 from agentreach.v1 import ledger_pb2 as wire
+from agentreach.v1.tasks_pb2 import Task
 from reach_common.router_stream import RouterStream
 from reach_ledger import claims, messages, tasks
+from reach_ledger.attendance import Attendance
 from reach_ledger.backlog import Backlog
 from reach_ledger.database import Database, Transaction
 from reach_ledger.lanes import Lanes
@@ -26,16 +28,17 @@ _CLAIMS_PER_JOB = 2000
 
 
 class Session(RouterStream[wire.ExchangeResponse]):
-    def __init__(self, database: Database, lanes: Lanes, backlog: Backlog) -> None:
+    def __init__(self, database: Database, lanes: Lanes, backlog: Backlog, attendance: Attendance) -> None:
         super().__init__(wire.ExchangeResponse())
         self.id = secrets.randbits(62) + 1
         self._database = database
         self._lanes = lanes
         self._backlog = backlog
+        self._attendance = attendance
         self.capacity = 0
         # The lane and size of each task that the router has.
         self.held: dict[str, tuple[str, int]] = {}
-        # Repeats that wait for a key's answer, and since when.
+        # Repeats that wait for an answer, and since when, by the key of the claim that they found.
         self._parked: dict[bytes, list[tuple[int, wire.Claim, float]]] = {}
         self._outgoing_bytes = 0
 
@@ -52,6 +55,11 @@ class Session(RouterStream[wire.ExchangeResponse]):
         if not self._database.is_up:
             self.end()
             return
+        if request.HasField("task_capacity"):
+            self.response()
+            if request.task_capacity != self.capacity:
+                self.capacity = request.task_capacity
+                self._lanes.wake.set()
         wanted, settlements = [], []
         now = monotonic()
         for operation in request.operations:
@@ -66,16 +74,12 @@ class Session(RouterStream[wire.ExchangeResponse]):
                 self._submit(operation.id, operation.submission)
             elif kind == "notice":
                 self._notice(operation.id, operation.notice)
+            elif kind == "withdrawal":
+                self._withdraw(operation.id, operation.withdrawal)
         # In this order, since a router may free a key in the same breath as it claims it.
         self._claim(wanted)
         if settlements:
             self._settle(settlements)
-        if request.HasField("task_capacity") and request.task_capacity != self.capacity:
-            self.capacity = request.task_capacity
-            self._lanes.wake.set()
-
-        if request.HasField("task_capacity"):
-            self.response()
 
     def look_again(self, keys: set[bytes] | None = None) -> None:
         """Judges the parked claims on these keys afresh, or all of them."""
@@ -92,15 +96,15 @@ class Session(RouterStream[wire.ExchangeResponse]):
 
         def answer(outcomes: list[claims.Outcome]) -> None:
             add = self.response().results.add
-            for (operation, claim, since), (verdict, detail) in zip(wanted, outcomes, strict=True):
-                if verdict == wire.VERDICT_BUSY and claim.wait and monotonic() - since < _PARK_SECONDS:
-                    self._parked.setdefault(claim.key, []).append((operation, claim, since))
-                elif detail is None:
+            for (operation, claim, since), (verdict, found) in zip(wanted, outcomes, strict=True):
+                if found is None:
                     add(id=operation, verdict=verdict)
-                elif verdict == wire.VERDICT_ANSWERED:
-                    self.response(len(detail)).results.add(id=operation, verdict=verdict, answer=detail)
+                elif found.answer is not None:
+                    self.response(len(found.answer)).results.add(id=operation, verdict=verdict, answer=found.answer)
+                elif verdict == wire.VERDICT_BUSY and claim.wait and monotonic() - since < _PARK_SECONDS:
+                    self._parked.setdefault(found.key, []).append((operation, claim, since))
                 else:
-                    add(id=operation, verdict=verdict, run_id=detail)
+                    add(id=operation, verdict=verdict, run_id=found.run_id, key=found.key)
 
         batch = [claim for _, claim, _ in wanted]
         self._write(lambda txn: claims.claim(txn, self.id, batch, may_orphan), answer, [each[0] for each in wanted])
@@ -110,11 +114,16 @@ class Session(RouterStream[wire.ExchangeResponse]):
         self._write(lambda txn: claims.settle(txn, batch), lambda _: self._acknowledge(operations), operations)
 
     def _submit(self, operation: int, submission: wire.Submission) -> None:
-        self._write(
-            lambda txn: tasks.submit(txn, submission, self._backlog),
-            lambda task: self.response(task.ByteSize()).results.add(id=operation, task=task),
-            [operation],
-        )
+        def answer(task: Task) -> None:
+            if not submission.record.attended or task.HasField("end"):
+                self.response(task.ByteSize()).results.add(id=operation, task=task)
+            elif not self.ended:
+                self._attendance.wait(self.id, task.id, answer)
+
+        self._write(lambda txn: tasks.submit(txn, submission, self._backlog, self.id), answer, [operation])
+
+    def _withdraw(self, operation: int, task_id: str) -> None:
+        self._write(lambda txn: tasks.withdraw(txn, task_id), lambda _: self._acknowledge([operation]), [operation])
 
     def _notice(self, operation: int, notice: wire.Notice) -> None:
         self._write(
@@ -134,7 +143,8 @@ class Session(RouterStream[wire.ExchangeResponse]):
                 self._lanes.pause(row.lane, report.deferral.cause.retry_after_seconds)
             self.response().results.add(id=operation, stale=row is None, cancelled=had_ended)
 
-        self._write(lambda txn: tasks.report(txn, self.id, report, self._backlog), answer, [operation])
+        draining = not self.capacity
+        self._write(lambda txn: tasks.report(txn, self.id, report, self._backlog, draining), answer, [operation])
 
     def _acknowledge(self, operations: Sequence[int]) -> None:
         add = self.response().results.add

@@ -7,7 +7,7 @@ import functools
 from sqlalchemy import select
 
 from agentreach.errors import ReachError
-from reach_ledger import approvals, audit, claims, messages, schema, task_rows, tasks
+from reach_ledger import approvals, audit, claims, feed, messages, schema, task_rows, tasks
 from reach_ledger.database import Database, Transaction
 from reach_ledger.session import LAPSE_SECONDS
 from reach_ledger.task_rows import Row
@@ -37,6 +37,7 @@ def sweep(txn: Transaction, routers_had_time: bool) -> bool:
         tasks.conclude(txn, approval)
     counts = [rung, _ring_tasks(txn), messages.remove_old(txn, _ROWS), _take_back(txn) if routers_had_time else 0]
     counts.append(audit.remove_old(txn, _ROWS))
+    feed.remove_old(txn.sql, txn.now)
     return claims.remove_expired(txn, _CLAIMS) == _CLAIMS or _ROWS in counts
 
 

@@ -1,6 +1,7 @@
 """Loads and saves tasks. How a task's columns follow from its record is decided here alone."""
 
 import hashlib
+import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -111,5 +112,7 @@ def with_reply(sql: Connection, row: Row, *, chunks: bool = True) -> Task:
 
 
 def events_after(sql: Connection, task_id: str, after: int, limit: int | None = None) -> Iterator[Event]:
-    found = select(events.c.event).where(events.c.task_id == task_id, events.c.id > after)
-    return map(Event.FromString, sql.scalars(found.order_by(events.c.id).limit(limit)).all())
+    """A restart is always the oldest event kept, and means nothing to a reader who has read none."""
+    found = select(events.c.event).where(events.c.task_id == task_id, events.c.id > after).order_by(events.c.id)
+    stored = map(Event.FromString, sql.scalars(found.limit(limit and limit + 1)).all())
+    return itertools.islice((event for event in stored if after or not event.HasField("restart")), limit)

@@ -13,7 +13,7 @@ from agentreach.v1 import frame_pb2 as frames
 from agentreach.v1.envelope_pb2 import Envelope, Header, Meta
 from agentreach.v1.frame_pb2 import RAN_NO, RAN_UNKNOWN, RAN_YES, End
 from agentreach.v1.ledger_pb2 import Deferral, Pin, Question, Report, Submission, TaskRecord, Work
-from agentreach.v1.tasks_pb2 import Approval, Task
+from agentreach.v1.tasks_pb2 import Approval, Event, Restart, Task
 from reach_ledger import approvals, messages, task_rows
 from reach_ledger.backlog import Backlog
 from reach_ledger.database import Transaction
@@ -21,6 +21,7 @@ from reach_ledger.schema import bodies, events, tasks
 from reach_ledger.task_rows import Row, save
 
 DEFAULT_SECONDS = 24 * 3600
+_FIRST_PAUSE_SECONDS = 0.5
 _MAX_PAUSE_SECONDS = 60
 
 _DUE = (
@@ -32,13 +33,24 @@ _PAYLOADS = select(bodies.c.task_id, bodies.c.payload).where(bodies.c.task_id.in
 _SET_BODY = bodies.update().where(bodies.c.task_id == bindparam("task"))
 
 
-def submit(txn: Transaction, submission: Submission, backlog: Backlog | None = None) -> Task:
-    """A repeat gets the task that the first one made, however full the backlog is."""
+def submit(
+    txn: Transaction, submission: Submission, backlog: Backlog | None = None, session: int | None = None
+) -> Task:
+    """A repeat gets the task that the first one made, however full the backlog is. `session` attends it."""
     row = Row(TaskRecord.FromString(submission.record.SerializeToString()))
     record, task = row.record, row.task
+    if record.attended:
+        row.session = session
+        if not submission.HasField("question"):
+            raise ReachError("INVALID", "an attended task needs a question")
     if (earlier := task_rows.find(txn.sql, task.id)) is not None:
         if earlier.record.fingerprint != record.fingerprint:
             raise ReachError("KEY_CONFLICT", "this idempotency key was used with another payload")
+        if earlier.record.attended != record.attended:
+            raise ReachError("KEY_CONFLICT", "this idempotency key was used for both a task and a nested call")
+        if record.attended and not earlier.has_ended:
+            earlier.session = session
+            save(txn, earlier)
         return task_rows.with_reply(txn.sql, earlier)
     if backlog is not None:
         backlog.admit(txn.sql, record.tenant, task.source, asks=submission.HasField("question"))
@@ -70,7 +82,7 @@ def lease(txn: Transaction, session: int, lane: str, count: int, max_bytes: int)
     return [Work(record=row.record, payload=found_payloads[row.task.id]) for row in rows]
 
 
-def report(txn: Transaction, session: int, news: Report, backlog: Backlog) -> tuple[Row | None, bool]:
+def report(txn: Transaction, session: int, news: Report, backlog: Backlog, draining: bool) -> tuple[Row | None, bool]:
     """The task, unless it is no longer that router's, and whether it had ended."""
     row = task_rows.find(txn.sql, news.task_id)
     if row is None or row.has_ended or row.record.lease != news.lease:
@@ -94,20 +106,24 @@ def report(txn: Transaction, session: int, news: Report, backlog: Backlog) -> tu
         if outcome == "question":
             _ask_if_there_is_room(txn, row, news.question, backlog)
         else:
-            _defer(txn, row, news.deferral)
+            _defer(txn, row, news.deferral, draining)
     save(txn, row)
     return row, False
 
 
 def take_back(txn: Transaction, row: Row) -> None:
     """Its router has fallen silent. A write is safe to hand out again, since its key decides whether it runs."""
-    row.record.in_doubt = True
-    if row.record.has_chunks:
-        code = "UNAVAILABLE" if row.record.idempotent else "OUTCOME_UNKNOWN"
-        fail(txn, row, ReachError(code, "its router was lost in the middle of the reply"))
+    if row.record.attended:
+        fail(txn, row, ReachError("CANCELLED", "the router of the call that asked was lost"))
     else:
-        row.due_at, row.session = row.task.created_at, None
-        row.enter(frames.STATE_RETRYING, txn.now, "its router was lost")
+        row.record.in_doubt = True
+        _run_again(txn, row, row.task.created_at, frames.STATE_RETRYING, "its router was lost")
+
+
+def withdraw(txn: Transaction, task_id: str) -> None:
+    if (row := task_rows.find(txn.sql, task_id)) is not None and row.record.attended and not row.has_ended:
+        fail(txn, row, ReachError("CANCELLED", "the call that asked has ended"))
+        save(txn, row)
 
 
 def expire(txn: Transaction, row: Row) -> None:
@@ -117,7 +133,7 @@ def expire(txn: Transaction, row: Row) -> None:
 
 def fail(txn: Transaction, row: Row, error: ReachError, payload: bytes = b"") -> None:
     """Ends a task on the ledger's own word."""
-    may_have_run = row.session is not None or row.record.in_doubt
+    may_have_run = (row.session is not None and not row.record.attended) or row.record.in_doubt
     if may_have_run and error.code == "EXPIRED" and not row.record.idempotent:
         error = ReachError("OUTCOME_UNKNOWN", f"the write may or may not have run: {error.message}")
     error.trace_id = row.task.trace_id
@@ -151,7 +167,7 @@ def conclude(txn: Transaction, approval: Approval) -> None:
     document = to_json(receipt_document(receipt))
     if receipt.decision == "expired":
         fail(txn, row, ReachError("EXPIRED", "nobody decided in time, which means no"))
-    elif approval.is_reply:
+    elif approval.is_reply or (row.record.attended and receipt.decision == "approve"):
         finish(txn, row, End(payload=document, content_type=payloads.JSON, ran=RAN_YES, agent=approval.channel))
     elif receipt.decision == "reject":
         comment = f": {receipt.comment}" if receipt.comment else ""
@@ -174,17 +190,20 @@ def assign(txn: Transaction, row: Row, capability: str, agent: str) -> None:
 
 def replay(txn: Transaction, row: Row, force: bool) -> None:
     record, task = row.record, row.task
+    if record.attended:
+        raise ReachError("INVALID", "this task only asked a person for a nested call; make the outer call again")
     if task.state != frames.STATE_FAILED:
         raise ReachError("INVALID", "only a failed task can be replayed")
     if task.end.ran != RAN_NO and not (record.idempotent or force):
         raise ReachError("INVALID", "this write ran, or may have; force the replay to run it again all the same")
     # An approval was for one run.
-    for field in ("approved", "in_doubt", "has_chunks", "event_bytes"):
+    for field in ("approved", "in_doubt", "deferrals"):
         record.ClearField(field)
     task.ClearField("end")
     record.round, record.lease, task.attempts = record.round + 1, record.lease + 1, 0
     txn.sql.execute(_SET_BODY, {"task": task.id, "reply": None})
-    txn.sql.execute(events.delete().where(events.c.task_id == task.id))
+    if record.events:
+        _restart(txn, row, "it was replayed")
     _enqueue(txn, row)
 
 
@@ -230,17 +249,45 @@ def _ask_if_there_is_room(txn: Transaction, row: Row, question: Question, backlo
         _ask(txn, row, question)
 
 
-def _defer(txn: Transaction, row: Row, deferral: Deferral) -> None:
-    cause, task = deferral.cause, row.task
-    row.record.in_doubt &= not deferral.never_ran
-    pause = min(_MAX_PAUSE_SECONDS, max(cause.retry_after_seconds, 0.5, (txn.now - task.created_at) / 4))
-    # Where the whole lane waits, its tasks keep their order.
-    row.due_at = task.created_at if deferral.affects_all else txn.now + pause
-    never_matched = cause.code in ("UNMATCHED", "AMBIGUOUS") and not row.record.matched
+def _defer(txn: Transaction, row: Row, deferral: Deferral, draining: bool = False) -> None:
+    cause, record, task = deferral.cause, row.record, row.task
+    # A router that drains gives up tasks that are under way, and they fare no worse than if it had been killed.
+    given_up = draining and not cause.retry_after_seconds
+    record.in_doubt = not deferral.never_ran and (record.in_doubt or (given_up and task.attempts > 0))
+    if given_up or deferral.affects_all:
+        # It keeps its place in the queue.
+        due_at = task.created_at
+    else:
+        pause = _FIRST_PAUSE_SECONDS * 1.5 ** min(record.deferrals, 20)
+        due_at = txn.now + min(_MAX_PAUSE_SECONDS, max(cause.retry_after_seconds, pause))
+        record.deferrals += 1
+    never_matched = cause.code in ("UNMATCHED", "AMBIGUOUS") and not record.matched
     state = (
         frames.STATE_UNMATCHED if never_matched else frames.STATE_RETRYING if task.attempts else frames.STATE_PENDING
     )
-    row.enter(state, txn.now, cause.message)
+    _run_again(txn, row, due_at, state, cause.message)
+
+
+def _run_again(txn: Transaction, row: Row, due_at: float, state: frames.State.ValueType, why: str) -> None:
+    record = row.record
+    if record.has_chunks:
+        record.in_doubt = True
+        if not record.idempotent:
+            return fail(txn, row, ReachError("OUTCOME_UNKNOWN", f"it stopped in the middle of the reply: {why}"))
+        _restart(txn, row, why)
+    row.due_at, row.session = due_at, None
+    return row.enter(state, txn.now, why)
+
+
+def _restart(txn: Transaction, row: Row, reason: str) -> None:
+    """Puts one event in the place of all that the task has sent."""
+    record = row.record
+    record.events, record.event_bytes, record.has_chunks = record.events + 1, 0, False
+    # A router that comes back must not add to the void chunks.
+    record.lease += 1
+    event = Event(id=record.events, restart=Restart(reason=reason))
+    txn.sql.execute(events.delete().where(events.c.task_id == row.task.id))
+    txn.sql.execute(events.insert(), {"task_id": row.task.id, "id": event.id, "event": event.SerializeToString()})
 
 
 def _append_events(txn: Transaction, row: Row, news: Report) -> None:
@@ -261,7 +308,7 @@ def _callback_task(txn: Transaction, row: Row) -> Submission:
         payload = to_json(document | {"payload": None, "payload_omitted": True})
     header = Header(target_capability=task.callback, priority=task.header.priority)
     meta = Envelope.FromString(record.head).meta
-    trace = Meta(traceparent=meta.traceparent, tracestate=meta.tracestate)
+    chain = Meta(traceparent=meta.traceparent, tracestate=meta.tracestate, call_path=meta.call_path, origin=meta.origin)
     callback = TaskRecord(
         task=Task(
             id=hashlib.sha256(f"callback {task.id} {record.round}".encode()).hexdigest()[:32],
@@ -272,7 +319,7 @@ def _callback_task(txn: Transaction, row: Row) -> Submission:
         ),
         tenant=record.tenant,
         token_digest=record.token_digest,
-        head=Envelope(header=header, meta=trace).SerializeToString(),
+        head=Envelope(header=header, meta=chain).SerializeToString(),
         pin=Pin(capability=task.callback),
         is_callback=True,
     )

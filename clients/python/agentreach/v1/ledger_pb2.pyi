@@ -174,7 +174,7 @@ class Result(_message.Message):
     cancelled: _builtins.bool
     """That is because it has ended."""
     key: _builtins.bytes
-    """With ORPHANED: the key by which to settle it."""
+    """With ORPHANED, or GRANTED to a run that already held it: the key by which to settle it."""
     @_builtins.property
     def error(self) -> _envelope_pb2.Error: ...
     @_builtins.property
@@ -345,6 +345,7 @@ class TaskRecord(_message.Message):
     MATCHED_FIELD_NUMBER: _builtins.int
     PAYLOAD_IS_FINAL_FIELD_NUMBER: _builtins.int
     ATTENDED_FIELD_NUMBER: _builtins.int
+    DEFERRALS_FIELD_NUMBER: _builtins.int
     tenant: _builtins.str
     token_digest: _builtins.str
     """The hash of the token whose rights are checked at each dispatch."""
@@ -375,6 +376,8 @@ class TaskRecord(_message.Message):
     """It only asks a person, for a call that waits at its router and goes on there. It is never dispatched: an
     approval completes it. It belongs to the stream that last submitted it, and is withdrawn if that lapses.
     """
+    deferrals: _builtins.int
+    """Counts the tries after which it alone had to wait. Each makes the next pause longer."""
     @_builtins.property
     def task(self) -> _tasks_pb2.Task: ...
     @_builtins.property
@@ -409,10 +412,11 @@ class TaskRecord(_message.Message):
         matched: _builtins.bool = ...,
         payload_is_final: _builtins.bool = ...,
         attended: _builtins.bool = ...,
+        deferrals: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["pin", b"pin", "task", b"task"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["approval", b"approval", "approved", b"approved", "attended", b"attended", "event_bytes", b"event_bytes", "events", b"events", "fingerprint", b"fingerprint", "has_chunks", b"has_chunks", "head", b"head", "idempotent", b"idempotent", "in_doubt", b"in_doubt", "is_callback", b"is_callback", "lease", b"lease", "matched", b"matched", "payload_bytes", b"payload_bytes", "payload_is_final", b"payload_is_final", "pin", b"pin", "round", b"round", "task", b"task", "tenant", b"tenant", "timeout_seconds", b"timeout_seconds", "token_digest", b"token_digest"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["approval", b"approval", "approved", b"approved", "attended", b"attended", "deferrals", b"deferrals", "event_bytes", b"event_bytes", "events", b"events", "fingerprint", b"fingerprint", "has_chunks", b"has_chunks", "head", b"head", "idempotent", b"idempotent", "in_doubt", b"in_doubt", "is_callback", b"is_callback", "lease", b"lease", "matched", b"matched", "payload_bytes", b"payload_bytes", "payload_is_final", b"payload_is_final", "pin", b"pin", "round", b"round", "task", b"task", "tenant", b"tenant", "timeout_seconds", b"timeout_seconds", "token_digest", b"token_digest"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -596,7 +600,9 @@ Global___Report: _TypeAlias = Report  # noqa: Y015
 
 @_typing.final
 class Deferral(_message.Message):
-    """The task is to be tried again later."""
+    """The task is to be tried again later. If it has sent chunks, an idempotent one begins again and a write fails.
+    From a router whose task_capacity is zero, and with no retry_after_seconds, it goes to another router at once.
+    """
 
     DESCRIPTOR: _descriptor.Descriptor
 
