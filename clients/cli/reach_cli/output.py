@@ -1,7 +1,6 @@
 """All that commands print. Text from users and agents stays text: no markup, no terminal escapes."""
 
 import base64
-import json
 import re
 import sys
 import time
@@ -39,11 +38,10 @@ def note(text: str) -> None:
 
 
 def as_json(value: object, indent: int | None = 2) -> None:
-    """Bytes become `{"base64": ...}`."""
-    text = json.dumps(
-        value, ensure_ascii=False, indent=indent, default=lambda data: {"base64": base64.b64encode(data).decode()}
-    )
-    lines(text)
+    """Bytes become `{"base64": ...}`, and numbers keep their digits."""
+    from agentreach import exact_json
+
+    lines(exact_json.formatted(value, indent=indent, default=lambda data: {"base64": base64.b64encode(data).decode()}))
 
 
 def result(document: object, sentence: str, for_scripts: bool) -> None:

@@ -1,19 +1,23 @@
 """Adapts a user's function, whatever its shape, to the one shape that a run drives."""
 
 import asyncio
+import contextlib
 import inspect
 import typing
 from collections.abc import AsyncGenerator, Callable, Generator
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextvars import copy_context
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pydantic_core import ValidationError
 
-from agentreach import payloads
+from agentreach import exact_json, payloads
 from agentreach.call_context import CallContext, Request, SyncCallContext
 from agentreach.errors import InputRequired, ReachError
+
+if TYPE_CHECKING:
+    from pydantic import TypeAdapter
 
 _DONE = object()
 
@@ -46,7 +50,8 @@ class Handler:
 
             adapter = TypeAdapter(annotation)
             self.input_schema = adapter.json_schema()
-            self._parse = lambda payload, _: adapter.validate_json(payload or b"null")
+            has_decimals = _has_decimals(adapter.core_schema)
+            self._parse = lambda payload, _: _validate(adapter, payload or b"null", has_decimals)
 
     def parse(self, payload: bytes, content_type: str) -> Any:
         try:
@@ -93,3 +98,29 @@ class Handler:
     def _chunks(self, arguments: tuple[Any, ...]) -> Generator[Any, None, None]:
         if isinstance(result := (yield from self._function(*arguments)), InputRequired):
             raise result
+
+
+def _validate(adapter: "TypeAdapter[Any]", payload: bytes, has_decimals: bool) -> Any:
+    """Pydantic's JSON parser reads each fraction as a float, so it is left out where that would change one."""
+    try:
+        changed = exact_json.changed_numbers(payload, as_written=has_decimals)
+        value = exact_json.loads(payload, as_written=has_decimals) if changed else None
+    except (ValueError, RecursionError):
+        value = None  # Pydantic says what is wrong with it.
+    if value is None:
+        return adapter.validate_json(payload)
+    with contextlib.suppress(ValidationError):
+        return adapter.validate_python(value)
+    # A strict type takes a date or a Decimal from JSON alone, so that is what says whether the payload is strict.
+    try:
+        adapter.validate_json(payload)
+    except ValidationError as error:
+        if any(problem["type"] != "finite_number" for problem in error.errors()):
+            raise
+    return adapter.validate_python(value, strict=False)
+
+
+def _has_decimals(schema: Any) -> bool:
+    if isinstance(schema, dict):
+        return schema.get("type") == "decimal" or any(map(_has_decimals, schema.values()))
+    return isinstance(schema, list | tuple) and any(map(_has_decimals, schema))

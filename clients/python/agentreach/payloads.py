@@ -5,8 +5,9 @@ import contextlib
 from functools import lru_cache
 from typing import Any
 
-from pydantic_core import PydanticSerializationError, from_json, to_json
+from pydantic_core import PydanticSerializationError
 
+from agentreach import exact_json
 from agentreach.errors import InputRequired, ReachError
 
 JSON = "application/json"
@@ -36,7 +37,7 @@ def encode(value: Any) -> tuple[bytes, str]:
         raise value  # Returning or yielding a question means the same as raising it.
     else:
         try:
-            payload, content_type = to_json(value), JSON
+            payload, content_type = exact_json.dumps(value), JSON
         except PydanticSerializationError as error:
             raise ReachError("INVALID", f"the payload cannot be written as JSON: {error}") from None
         if b"NaN" in payload or b"Infinity" in payload:
@@ -46,21 +47,21 @@ def encode(value: Any) -> tuple[bytes, str]:
     return payload, content_type
 
 
-def decode(payload: bytes, content_type: str) -> Any:
-    """JSON becomes a value, and no JSON at all None. Anything else stays bytes."""
+def decode(payload: bytes, content_type: str, *, as_written: bool = False) -> Any:
+    """JSON becomes a value as in `exact_json.loads`, and no JSON at all None. Anything else stays bytes."""
     if not is_json(content_type):
         return payload
     try:
-        return from_json(payload, allow_inf_nan=False) if payload else None
+        return exact_json.loads(payload, as_written=as_written) if payload else None
     except ValueError as error:
         raise ReachError("INVALID", f"the payload is not valid JSON: {error}") from None
 
 
 def as_value(payload: bytes, content_type: str) -> Any:
-    """JSON as itself, other text as a string, and anything else in base64."""
+    """JSON as itself, other text as a string, and anything else in base64. Write it with `exact_json.dumps`."""
     with contextlib.suppress(ReachError):
         if not payload or is_json(content_type):
-            return decode(payload, JSON)
+            return decode(payload, JSON, as_written=True)
     with contextlib.suppress(UnicodeDecodeError):
         if content_type != BYTES:
             return payload.decode()

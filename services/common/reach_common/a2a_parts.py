@@ -12,6 +12,7 @@ from pydantic_core import to_json
 
 from agentreach import payloads
 from agentreach.errors import ReachError
+from agentreach.exact_json import ExactFloat
 
 PARTS = "application/vnd.agent-reach.a2a-parts+json"
 """Several parts, or a link, as `{"parts": [...]}`."""
@@ -75,11 +76,11 @@ def _with_numbers(value: Any, convert: Callable[[float], float]) -> Any:
         return {key: _with_numbers(item, convert) for key, item in value.items()}
     if isinstance(value, list):
         return [_with_numbers(item, convert) for item in value]
-    return convert(value) if type(value) in (int, float) else value
+    return convert(value) if type(value) in (int, float, ExactFloat) else value
 
 
 def _leaving(number: float) -> float:
-    if isinstance(number, int) and abs(number) >= _EXACT_BELOW:
+    if isinstance(number, ExactFloat) or (isinstance(number, int) and abs(number) >= _EXACT_BELOW):
         raise InexactNumber(number)
     return number
 

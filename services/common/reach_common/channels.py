@@ -17,6 +17,7 @@ from typing import Any, Literal
 
 import aiohttp
 
+from agentreach import exact_json
 from reach_common import dial
 
 TIMEOUT = aiohttp.ClientTimeout(total=10)
@@ -58,7 +59,7 @@ async def send(
     match kind:
         case "webhook":
             body = {**message.data, "title": message.title, "text": message.text, "link": message.link}
-            await post_signed(session, url, secret, message.id, json.dumps(body).encode())
+            await post_signed(session, url, secret, message.id, exact_json.dumps(body))
         case "dingtalk":
             content = _fit(message, lambda words: len(_text_body(words, message.link)), DINGTALK_BODY_BYTES)
             answer = await _post(session, url, _text_body(content, message.link), query=_dingtalk_signature(secret))

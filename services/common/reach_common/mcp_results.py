@@ -8,7 +8,7 @@ from mcp_types import CallToolResult
 from pydantic import ValidationError
 from pydantic_core import from_json, to_json
 
-from agentreach import payloads
+from agentreach import exact_json, payloads
 
 CONTENT = "application/vnd.agent-reach.mcp-result+json"
 """A result that is more than text or data, such as an image, as MCP writes it."""
@@ -38,15 +38,19 @@ def to_result(value: Any, content_type: str) -> CallToolResult:
             return CallToolResult.model_validate(value)
     values = value if isinstance(value, list) and any(isinstance(each, bytes) for each in value) else [value]
     blocks = [_block(each, payloads.media_type(content_type) or payloads.BYTES) for each in values]
-    return CallToolResult.model_validate(
-        {"content": blocks} | ({"structuredContent": value} if isinstance(value, dict) else {})
-    )
+    is_structured = isinstance(value, dict) and survives(value)
+    return CallToolResult.model_validate({"content": blocks} | ({"structuredContent": value} if is_structured else {}))
+
+
+def survives(value: Any) -> bool:
+    """Whether MCP's library, which knows only floats, would write each of its numbers right."""
+    return not exact_json.changed_numbers(exact_json.dumps(value, bytes_mode="base64"))
 
 
 def _block(value: Any, media: str) -> dict[str, Any]:
     if not isinstance(value, bytes):
         plain = value.get("text") if isinstance(value, dict) and len(value) == 1 else value
-        return {"type": "text", "text": plain if isinstance(plain, str) else to_json(value).decode()}
+        return {"type": "text", "text": plain if isinstance(plain, str) else exact_json.dumps(value).decode()}
     kind, data = media.partition("/")[0], base64.b64encode(value).decode()
     if kind in ("image", "audio"):
         return {"type": kind, "data": data, "mimeType": media}

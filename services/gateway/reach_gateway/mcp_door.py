@@ -16,7 +16,7 @@ from pydantic_core import to_json
 from starlette.requests import Request
 from starlette.types import Receive, Scope, Send
 
-from agentreach import ApprovalPending, CallOptions, InputRequired, Progress, ReachError, Reply, payloads
+from agentreach import ApprovalPending, CallOptions, InputRequired, Progress, ReachError, Reply, exact_json, payloads
 from agentreach.listings import error_document
 from agentreach.v1.agent_pb2 import Capability
 from agentreach.v1.reach_pb2 import CatalogEntry
@@ -86,7 +86,7 @@ async def _list_tools(context: Context, params: types.PaginatedRequestParams | N
 async def _call_tool(context: Context, params: types.CallToolRequestParams) -> Result:
     visit, meta = Visit.of(context.request), cast(dict[str, Any], context.meta or {})
     given = {option: meta[key] for key, option in _META_OPTIONS.items() if key in meta}
-    options, arguments = cast(CallOptions, visit.options | given), params.arguments or {}
+    options, arguments = cast(CallOptions, visit.options | given), await _arguments(context, params)
     capability: str | None = None
     older = OpenRequest.of(context.request)
     able = older.capabilities if older else meta.get(types.CLIENT_CAPABILITIES_META_KEY) or {}
@@ -114,6 +114,14 @@ async def _call_tool(context: Context, params: types.CallToolRequestParams) -> R
             raise MCPError(types.INVALID_PARAMS, f"Unknown tool: {error.message}") from None
         _pass_on_missing_capability(context, error)
         return _failure(error, capability)
+
+
+async def _arguments(context: Context, params: types.CallToolRequestParams) -> dict[str, Any]:
+    """MCP's library reads each fraction as a float, so they are read again where that has changed one."""
+    assert context.request is not None
+    if params.arguments and exact_json.changed_numbers(body := await context.request.body()):
+        return cast(dict[str, Any], exact_json.loads(body)["params"]["arguments"])
+    return params.arguments or {}
 
 
 async def _converse(
@@ -219,6 +227,8 @@ def _failure(error: ReachError, capability: str | None) -> types.CallToolResult:
         answer = {"capability": capability} if capability else {"task": "the same as before"}
         answer |= {"session_id": error.session_id, "payload": "the answer"}
         lines.append(f"Answer with {ASK.name}: {to_json(answer).decode()}")
-    lines += [to_json(document[key]).decode() for key in ("payload", "candidates") if document.get(key)]
+    lines += [exact_json.dumps(document[key]).decode() for key in ("payload", "candidates") if document.get(key)]
+    if not mcp_results.survives(error.payload):
+        del document["payload"]
     content = types.TextContent(text="\n".join(lines))
     return types.CallToolResult(content=[content], structured_content={"error": document}, is_error=True)

@@ -17,7 +17,7 @@ from mcp import MCPError
 from pydantic import BaseModel
 from pydantic_core import to_json
 
-from agentreach import CallOptions, InputRequired, ReachError
+from agentreach import CallOptions, InputRequired, ReachError, exact_json
 from reach_common.mcp_results import INPUT
 from reach_gateway.callers import Caller
 
@@ -69,9 +69,8 @@ class Dialogue:
                 return None
             requests, state.of_tool = (question.payload[INPUT].get(key) for key in ("inputRequests", "requestState"))
         elif (form := self._form()) and self._has_forms():
-            shown = (
-                "" if question.payload in (None, {}, b"") else to_json(question.payload, bytes_mode="base64").decode()
-            )
+            is_empty = question.payload in (None, {}, b"")
+            shown = "" if is_empty else exact_json.dumps(question.payload, bytes_mode="base64").decode()
             params = {"message": f"{question.prompt}\n{shown}".strip(), "requestedSchema": form}
             requests = {_ANSWER: {"method": "elicitation/create", "params": params}}
         else:

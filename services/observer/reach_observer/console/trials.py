@@ -4,9 +4,8 @@ from time import monotonic
 from typing import Any
 
 import msgspec
-from pydantic_core import to_json
 
-from agentreach import payloads
+from agentreach import exact_json, payloads
 from agentreach.client import Client
 from agentreach.errors import ReachError
 from agentreach.listings import error_document, to_dict
@@ -61,7 +60,8 @@ def _failure(error: ReachError) -> object:
 
 def _text(value: Any) -> str:
     """A browser would round large numbers if it parsed them."""
-    return value.decode(errors="replace") if isinstance(value, bytes) else to_json(value, bytes_mode="base64").decode()
+    text = value if isinstance(value, bytes) else exact_json.dumps(value, bytes_mode="base64")
+    return text.decode(errors="replace")
 
 
 ROUTES: list[Route] = [("POST", "/api/route", _route), ("POST", "/api/call", _call)]

@@ -8,9 +8,9 @@ from collections import deque
 from typing import Any
 
 from aiohttp import web
-from pydantic_core import from_json, to_json
+from pydantic_core import to_json
 
-from agentreach import payloads
+from agentreach import exact_json, payloads
 from agentreach.errors import ReachError
 from agentreach.framing import CHUNK_OVERHEAD
 from agentreach.listings import error_document, to_dict
@@ -92,7 +92,7 @@ class HttpCall:
             if end.error.code != "INPUT_REQUIRED":
                 return error_response(self._error(end), headers)
             headers |= {"Reach-Input-Required": "true", "Reach-Session": end.error.session_id}
-            said = {"chunks": from_json(b"[%b]" % b",".join(chunks))} if chunks else {}
+            said = {"chunks": exact_json.loads(b"[%b]" % b",".join(chunks), as_written=True)} if chunks else {}
             return json_response(self._question(end) | said, headers=headers)
         if "Reach-Degraded" in headers:
             body, content_type = self._degraded(end), payloads.JSON
@@ -132,9 +132,9 @@ class HttpCall:
     def _last_events(self, end: End) -> bytes:
         summary = {name: getattr(end, name) for name in ("agent", "version", "instance_id", "attempts", "trace_id")}
         if end.error.code == "INPUT_REQUIRED":
-            return event(b"done", to_json(summary | self._question(end)))
+            return event(b"done", exact_json.dumps(summary | self._question(end)))
         if end.HasField("error"):
-            return event(b"error", to_json({"error": error_document(self._error(end))}))
+            return event(b"error", exact_json.dumps({"error": error_document(self._error(end))}))
         degraded = end.HasField("degraded")
         done = event(b"done", to_json(summary | {"replayed": end.replayed, "degraded": degraded}))
         if end.streamed:
@@ -154,12 +154,12 @@ class HttpCall:
         }
 
     def _degraded(self, end: End) -> bytes:
-        payload = payloads.decode(self._payload, payloads.JSON)
-        return to_json({"degraded": True, **to_dict(end.degraded), "payload": payload})
+        payload = payloads.as_value(self._payload, payloads.JSON)
+        return exact_json.dumps({"degraded": True, **to_dict(end.degraded), "payload": payload})
 
 
 def json_response(document: object, status: int = 200, headers: dict[str, str] | None = None) -> web.Response:
-    return web.Response(body=to_json(document), status=status, headers=headers, content_type=payloads.JSON)
+    return web.Response(body=exact_json.dumps(document), status=status, headers=headers, content_type=payloads.JSON)
 
 
 def error_response(error: ReachError, headers: dict[str, str] | None = None) -> web.Response:

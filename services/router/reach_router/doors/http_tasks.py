@@ -6,8 +6,8 @@ from collections.abc import Awaitable, Callable
 from typing import Any
 
 from aiohttp import web
-from pydantic_core import to_json
 
+from agentreach import exact_json
 from agentreach.errors import ReachError
 from agentreach.listings import approval_document, receipt_document, task_document
 from agentreach.v1 import tasks_pb2 as wire
@@ -73,7 +73,7 @@ class TaskRoutes:
                 if found.HasField("task"):
                     name = b"error" if found.task.end.HasField("error") else b"done"
                     document = task_document(found.task, with_reply=not found.task.end.streamed)
-                    await http_transfers.write(request, response, event(name, to_json(document)))
+                    await http_transfers.write(request, response, event(name, exact_json.dumps(document)))
                     break
                 wanted.after = found.events[-1].id if found.events else wanted.after
                 found = await self._ask(request, "ReadEvents", wanted)
