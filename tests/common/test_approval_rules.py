@@ -1,6 +1,7 @@
 """Approval is skipped only when the rule is certainly false."""
 
 import json
+from decimal import Decimal
 
 import jmespath
 import pytest
@@ -11,6 +12,7 @@ from reach_common.approval_rules import needs_approval
 
 JSON = "application/json"
 LARGE = "amount > `500`"
+UNORDERED = [json.dumps(text) for text in ("1,000.00", " 1e3", "1\n", "NaN", "inf", "１", "", "01", "1_0", "$1")]
 
 
 def asks(when, payload):
@@ -45,10 +47,35 @@ def asks(when, payload):
         ("to_number(a) > `5`", '{"a": %s}', '"4.5"', ['"5.00000000000000001"', '"NaN"', '"true"']),
         ("to_string(a) == '1.5'", '{"a": %s}', "2", ["1.5"]),
         ("type(a) != 'number'", '{"a": %s}', "1.5", ['"1"']),
+        ("a > b", '{"a": %s, "b": "500.00"}', '"99.00"', ['"1000.00"', '"1E+3"', '"500.0000000000000000001"', "1"]),
+        ("a > '500'", '{"a": %s}', '"9e-999999999"', ['"1e999999999"', '"1e%s"' % ("9" * 30), *UNORDERED]),
+        ("a < '500'", '{"a": %s}', '"1000"', ['"99"', '"-1000"', *UNORDERED]),
+        ("a > 'm'", "%s", None, ['{"a": "a"}', '{"a": "z"}']),
+        ("a == '1000'", '{"a": %s}', '"0999"', ['"1000.00"', '"1e3"', '"1,000.00"', '" 1e3"', '"１０００"', '"NaN"']),
+        ("a == '1000'", '{"a": %s}', '"none"', ['"USD 1000"', '"0x3e8"', '"一千"', '"1e%s"' % ("9" * 30), "1000"]),
+        ("a == '1,000'", '{"a": %s}', '"none"', ['"1000"', '"1,000.00"']),
+        ("a != '500'", '{"a": %s}', '"500"', ['"500.00"', '"5e2"', "500"]),
+        ("a == 'A-1'", '{"a": %s}', '"A-2"', ['"A-1"']),
+        ('a == `{"p": ["5"]}`', '{"a": {"p": [%s]}}', '"6"', ['"5.0"']),
+        ("contains(a, '500')", '{"a": [%s]}', '"5000"', ['"500.0"']),
+        ("max(a) > '500'", '{"a": ["9", %s]}', '"99"', ['"1000"', '"1,000"']),
+        ("min(a) < '50'", '{"a": ["100", %s]}', '"60"', ['"9"', '"x"']),
+        ("sort(a)[-1] > '500'", '{"a": ["9", %s]}', '"99"', ['"1000"', '"2027-01-01"']),
+        ("sort_by(a, &p)[-1].k", '{"a": [{"p": "9", "k": false}, {"p": %s, "k": true}]}', '"8"', ['"10"', "1"]),
+        ("max_by(a, &p).k", '{"a": [{"p": "9", "k": false}, {"p": %s, "k": true}]}', '"8"', ['"10"', '" 8"']),
+        ("min_by(a, &p).k", '{"a": [{"p": "10", "k": false}, {"p": %s, "k": true}]}', '"11"', ['"9"']),
+        ("length(a[?@ > '500']) > `0`", '{"a": [%s]}', '"99"', ['"1000"']),
+        ("to_string(a) > '500'", '{"a": %s}', "99", ["1000"]),
+        ("sum(map(&to_number(@), a)) > `0.3`", '{"a": ["0.1", %s]}', '"0.2"', ['"0.21"', '" 0.1"', '"1e-9999"']),
+        ("avg(a) > `0.%s`" % ("6" * 60), '{"a": %s}', "[0, 1]", ["[0, 1, 1]"]),
+        ("a > '2027-06-30'", '{"a": %s}', '"2027-06-29"', ['"2027-07-01"', '"2027-02-30"', '"1/7/2027"', '"1"']),
+        ("a > '2027-06-30T12:00:00Z'", '{"a": "2027-06-30T%s"}', "19:00+08:00", ["08:00:00-05:00", "01:00:00"]),
+        ("a == '2027-06-30T12:00:00Z'", '{"a": "2027-06-30T%s"}', "12:00+08:00", ["20:00:00+08:00"]),
+        ("a > '17:00'", '{"a": %s}', '"09:30:15"', ['"17:01"', '"9:30"']),
     ],
 )
 def test_only_a_certain_false_skips_approval(when, template, passes, stopped):
-    assert asks(when, template % passes) is False
+    assert passes is None or asks(when, template % passes) is False
     for value in stopped:
         assert asks(when, template % value) is True, value[:50]
 
@@ -88,3 +115,11 @@ def test_sound_payloads_follow_jmespath_and_spoiled_ones_ask(when, payload, spoi
     for name in payload.keys() & set(when):
         assert asks(when, json.dumps({**payload, name: spoiled}))
         assert asks(when, json.dumps({key: value for key, value in payload.items() if key != name}))
+
+
+amounts = st.decimals(allow_nan=False, allow_infinity=False) | st.sampled_from([Decimal("1E+3"), Decimal("1000.00")])
+
+
+@given(amounts, amounts)
+def test_decimals_as_the_sdk_sends_them_are_ordered_by_value(amount, limit):
+    assert asks("amount > limit", json.dumps({"amount": str(amount), "limit": str(limit)})) is (amount > limit)

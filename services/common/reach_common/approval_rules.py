@@ -1,27 +1,21 @@
 """Decides whether a call needs a person's approval. Every doubt means that it does.
 
-Plain JMESPath turns a missing field or a wrong type into null or false, which would let a caller walk past the rule.
-Here each of them is an error, and numbers are decimals, so nothing is rounded.
+Plain JMESPath turns a missing field or a wrong type into null or false, and orders any text by its letters, which would
+let a caller walk past the rule. Here each of them is an error.
 """
 
 import json
 import re
-from decimal import ROUND_CEILING, ROUND_FLOOR, Context, Decimal, Inexact, InvalidOperation, localcontext
-from fractions import Fraction
-from functools import lru_cache
+from decimal import Decimal, InvalidOperation
 from typing import Any, NoReturn
 
-from jmespath.functions import Functions, signature
-from jmespath.parser import Parser
-from jmespath.visitor import Options, TreeInterpreter
+from jmespath.functions import signature
 
+from agentreach.exact_json import ExactFloat
 from agentreach.payloads import is_json
+from reach_common import expressions, quantities
 
-# Arithmetic that does not fit these bounds fails at once, instead of rounding or taking long.
-_EXACT = Context(prec=2000, Emax=2000, Emin=-2000, traps=[Inexact, InvalidOperation])
-_KINDS = {bool: "boolean", str: "string", list: "array", dict: "object", type(None): "null"}
-_KINDS |= dict.fromkeys((int, Decimal, Fraction), "number")
-_LITERAL = re.compile(r"`((?:\\.|[^`\\])*)`", re.DOTALL)
+_GROUPED_DIGITS = re.compile(r"[+-]?\d[\d.]*,[\d.,]*")
 
 
 def needs_approval(when: str | None, payload: bytes, content_type: str) -> bool:
@@ -29,9 +23,7 @@ def needs_approval(when: str | None, payload: bytes, content_type: str) -> bool:
     if when is None or not _is_utf8_json(content_type):
         return True
     try:
-        with localcontext(_EXACT):
-            interpreter = _Interpreter(Options(custom_functions=_Functions()))
-            return interpreter.visit(_parse(when), _read(payload.decode())) is not False
+        return _Interpreter(_Functions()).search(when, _read(payload.decode())) is not False
     except Exception:  # Whatever went wrong, the rule was not shown to be false.
         return True
 
@@ -47,7 +39,7 @@ def _doubt(cause: str) -> NoReturn:
 
 
 def _read(text: str) -> Any:
-    return json.loads(text, parse_float=Decimal, parse_constant=_doubt, object_pairs_hook=_object)
+    return json.loads(text, parse_float=ExactFloat, parse_constant=_doubt, object_pairs_hook=_object)
 
 
 def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -62,51 +54,33 @@ def _boolean(value: Any) -> bool:
 
 
 def _check_alike(left: Any, right: Any) -> None:
-    if _KINDS[type(left)] != _KINDS[type(right)]:
+    if type(left) is not type(right) and not (quantities.is_number(left) and quantities.is_number(right)):
         _doubt("different types are compared")
-    if isinstance(left, list):
-        for pair in zip(left, right, strict=False):
-            _check_alike(*pair)
-    elif isinstance(left, dict):
-        for key in left.keys() & right.keys():
-            _check_alike(left[key], right[key])
 
 
-@lru_cache(maxsize=256)
-def _parse(when: str) -> Any:
-    return _Parser(when).tree()
+def _may_mean_the_same(left: str, right: str) -> bool:
+    """Of two different texts. 500 and 500.00 are one amount but two names, and a rule does not say which it means."""
+    numbers = [number for number in map(_any_number, (left, right)) if number is not None]
+    if len(numbers) == 2:
+        return not all(number.is_finite() for number in numbers) or numbers[0] == numbers[1]
+    if numbers or _GROUPED_DIGITS.fullmatch(left) or _GROUPED_DIGITS.fullmatch(right):
+        return all(any(map(str.isnumeric, text)) for text in (left, right))
+    keys = quantities.sort_keys([left, right])
+    return keys is not None and keys[0] == keys[1]
 
 
-class _Parser(Parser):
-    """Reads each JSON literal again from its text, because the lexer rounds to floats."""
-
-    def __init__(self, text: str) -> None:
-        super().__init__()
-        self._text = text
-
-    def tree(self) -> Any:
-        # parse() would share its cache with ordinary expressions.
-        return self._do_parse(self._text).parsed  # type: ignore[attr-defined]
-
-    def _token_nud_literal(self, token: Any) -> Any:
-        written = _LITERAL.match(self._text, token["start"])
-        value = (
-            _read(written[1].replace("\\`", "`")) if written and not isinstance(token["value"], str) else token["value"]
-        )
-        return {"type": "literal", "value": value, "children": []}
+def _any_number(text: str) -> Decimal | None:
+    """As a lenient agent would read it: with spaces, leading zeros or the digits of any script."""
+    try:
+        return Decimal(text)
+    except InvalidOperation:
+        return None
 
 
-class _Interpreter(TreeInterpreter):
+class _Interpreter(expressions.Interpreter):
     def visit(self, node: Any, *args: Any, **kwargs: Any) -> Any:
         result = super().visit(node, *args, **kwargs)
         return _doubt("a value is missing or null") if result is None else result
-
-    def visit_comparator(self, node: Any, value: Any) -> Any:
-        left, right = (self.visit(child, value) for child in node["children"])
-        _check_alike(left, right)
-        if node["value"] not in ("eq", "ne") and _KINDS[type(left)] not in ("number", "string"):
-            _doubt("these values have no order")
-        return self.COMPARATOR_FUNC[node["value"]](left, right)
 
     def visit_and_expression(self, node: Any, value: Any) -> bool:
         return all(self._operands(node, value))
@@ -131,47 +105,28 @@ class _Interpreter(TreeInterpreter):
         return [_boolean(self.visit(child, value)) for child in node["children"]]
 
 
-class _Functions(Functions):
-    """The standard functions, for exact numbers. The library knows types by their class names."""
+class _Functions(expressions.ExactFunctions):
+    average_digits = expressions.MAX_DIGITS
 
-    def _get_allowed_pytypes(self, types: Any) -> Any:
-        def widen(names: Any) -> Any:
-            return (*names, "Decimal", "Fraction") if "float" in names else names
+    def equal(self, left: Any, right: Any) -> bool:
+        _check_alike(left, right)
+        if isinstance(left, str) and left != right and _may_mean_the_same(left, right):
+            _doubt("two spellings may be of one quantity")
+        return super().equal(left, right)
 
-        allowed, elements = super()._get_allowed_pytypes(types)  # type: ignore[misc]
-        return widen(allowed), [widen(names) for names in elements]
-
-    def _convert_to_jmespath_type(self, name: str) -> str:
-        return next((kind for cls, kind in _KINDS.items() if cls.__name__ == name), "unknown")
-
-    @signature({"types": []})
-    def _func_type(self, value: Any) -> str:
-        return _KINDS[type(value)]
-
-    @signature({"types": ["array", "string"]}, {"types": []})
-    def _func_contains(self, subject: Any, search: Any) -> bool:
-        for item in subject if isinstance(subject, list) else [subject]:
-            _check_alike(item, search)
-        return search in subject
-
-    @signature({"types": ["array-number"]})
-    def _func_avg(self, numbers: Any) -> Fraction:
-        return Fraction(sum(numbers)) / len(numbers)
-
-    @signature({"types": ["number"]})
-    def _func_ceil(self, number: Any) -> Decimal:
-        return Decimal(number).to_integral_value(ROUND_CEILING)
-
-    @signature({"types": ["number"]})
-    def _func_floor(self, number: Any) -> Decimal:
-        return Decimal(number).to_integral_value(ROUND_FLOOR)
+    def sort_keys(self, values: list[Any]) -> list[Any] | None:
+        for value in values:
+            _check_alike(values[0], value)
+        return quantities.sort_keys(values)
 
     @signature({"types": ["number", "string"]})
     def _func_to_number(self, value: Any) -> Any:
-        number = _read(value) if isinstance(value, str) else value
-        return number if _KINDS[type(number)] == "number" else _doubt("not a number")
+        found = quantities.quantity(value)
+        return super()._func_to_number(value) if found and found.kind == "number" else _doubt("not a number")
 
     @signature({"types": []})
     def _func_to_string(self, value: Any) -> str:
-        # A decimal has many spellings, and fails here.
-        return value if isinstance(value, str) else json.dumps(value, separators=(",", ":"))
+        text = super()._func_to_string(value)
+        if not isinstance(value, str):
+            json.loads(text, parse_float=_doubt)  # A fraction has many spellings.
+        return text

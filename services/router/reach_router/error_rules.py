@@ -3,10 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
-import jmespath
-
 from agentreach import payloads
 from agentreach.v1.frame_pb2 import RAN_UNKNOWN, RAN_YES
+from reach_common import expressions
 from reach_common.systems import ErrorRule
 from reach_router import exact_json
 from reach_router.failures import Failure, Fault
@@ -60,6 +59,6 @@ def _verdict(rule: ErrorRule, said: Failure, words: object) -> Failure:
 
 def _find(expression: str, body: Any) -> Any:
     try:
-        return jmespath.search(expression, body)
+        return expressions.search(expression, body)
     except MISFITS:
         return None

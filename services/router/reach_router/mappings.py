@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
-import jmespath
 from jmespath.exceptions import JMESPathTypeError
 
 from agentreach import payloads
 from agentreach.errors import ReachError
+from reach_common.expressions import search
 from reach_router import exact_json
 
 # What an expression may raise on a value that it was not written for.
@@ -20,7 +20,7 @@ def apply(key: str, expressions: Sequence[str], payload: bytes, content_type: st
     try:
         value = exact_json.loads(payload)
         for expression in expressions:
-            value = jmespath.search(expression, value)
+            value = search(expression, value)
         mapped = exact_json.dumps(value).encode()
     except JMESPathTypeError as error:
         raise ReachError("INVALID", f"{key} failed: {error.function_name}() got a value of the wrong type") from None

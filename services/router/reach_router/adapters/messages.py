@@ -1,14 +1,13 @@
 """Finds the end of a streamed reply, for transports that do not mark it themselves."""
 
-import jmespath
-
 from agentreach import payloads
+from reach_common import expressions
 from reach_router.failures import Failed, Failure, Fault
 from reach_router.mappings import MISFITS
 
 
 def is_last(message: tuple[bytes, str], expression: str) -> bool:
     try:
-        return jmespath.search(expression, payloads.as_value(*message)) is True
+        return expressions.search(expression, payloads.as_value(*message)) is True
     except MISFITS:
         raise Failed(Failure(Fault.FAILED, "sent a message that does not fit the option last")) from None
