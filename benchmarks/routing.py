@@ -25,7 +25,10 @@ _TARGET_MS = 25
 async def main(languages: list[Path]) -> None:
     print("language  model  examples   score  misroute  median ms  target")
     for model in (True, False):
-        async with echo_server() as endpoint, Stack(embedder=model, settings={"embeddings_url": ""}) as stack:
+        async with (
+            echo_server() as endpoint,
+            Stack(embedder=model, settings={"embeddings_url": "", "tenant_addresses": "*=127.0.0.1"}) as stack,
+        ):
             if model:
                 await stack.embedded()
             for folder in languages:

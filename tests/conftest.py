@@ -18,8 +18,21 @@ settings.register_profile(
 )
 settings.register_profile("long", settings.get_profile("seeded"), derandomize=False, max_examples=2000)
 settings.load_profile(os.environ.get("FUZZ", "seeded"))
+# Tests make tenants as they go, and their servers listen on loopback. tests/egress gives its stack other ranges.
+os.environ["REACH_TENANT_ADDRESSES"] = "*=127.0.0.1"
 
-_SHARING = {"access", "adapters", "console", "contract", "conversations", "embedder", "gateway", "ledger", "observer"}
+_SHARING = {
+    "access",
+    "adapters",
+    "egress",
+    "console",
+    "contract",
+    "conversations",
+    "embedder",
+    "gateway",
+    "ledger",
+    "observer",
+}
 _numbers = itertools.count(1)
 
 

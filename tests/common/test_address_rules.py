@@ -7,6 +7,7 @@ import pytest
 from agentreach import ReachError
 from reach_common import guard
 from reach_common.address_rules import AddressRules, Range
+from reach_common.guard import Egress
 
 THIS_HOST = ip_address("10.0.0.9")
 
@@ -124,3 +125,49 @@ def test_a_range_that_is_not_one_is_named(text):
 def test_a_literal_address_is_judged_as_the_system_would_read_it(endpoint):
     with pytest.raises(ReachError, match=r"FORBIDDEN: endpoint: .* is refused by the address rule against link-local"):
         guard.check("endpoint", endpoint)
+
+
+@pytest.mark.parametrize(
+    ("egress", "host", "port", "rule"),
+    [
+        (Egress("acme"), "10.8.3.4", 443, None),
+        (Egress("acme"), "::ffff:10.8.3.4", 443, None),
+        (Egress("acme"), "10.9.0.7", 80, None),
+        (Egress("acme"), "93.184.216.34", 80, None),
+        (Egress("team-a"), "fd01::1", 80, None),
+        (Egress("default"), "192.168.0.1", 80, None),
+        (Egress("acme"), "10.9.0.7", 81, "the tenant acme"),
+        (Egress("acme"), "10.7.0.1", 80, "the tenant acme"),
+        (Egress("acme"), "100.64.0.1", 80, "the tenant acme"),
+        (Egress("acme"), "fd01::1", 80, "the tenant acme"),
+        (Egress("acme"), "fec0::1", 80, "the tenant acme"),
+        (Egress("acme"), "64:ff9b::192.168.0.1", 80, "the tenant acme"),
+        (Egress("acme"), "10.8.3.4", 2379, "standard ports"),
+        (Egress("acme", "10.8.3.4"), "10.8.3.4", 80, None),
+        (Egress("acme", "10.8.3.4"), "10.8.3.5", 80, "registers from"),
+        (Egress("acme", "10.7.0.1"), "10.7.0.1", 80, "the tenant acme"),
+        (Egress("default", "::ffff:10.1.1.1"), "10.1.1.1", 80, None),
+        (Egress("default", "::1"), "127.0.0.1", 80, None),
+        (Egress("default", "127.0.0.2"), "0.0.0.0", 80, "registers from"),
+        (Egress("default", ""), "127.0.0.1", 80, "registers from"),
+        (Egress("default", ""), "93.184.216.34", 80, None),
+    ],
+)
+def test_a_private_address_must_be_the_tenants_and_the_registrants(monkeypatch, egress, host, port, rule):
+    given = "acme=10.8.0.0/16 10.9.0.7:80, team-*=fd01::/16"
+    monkeypatch.setattr(guard, "rules", AddressRules(allow="10.7.0.0/16", tenants=given))
+    refusal = egress.refusal(host, port)
+    assert rule in refusal.reason if rule else refusal is None
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("acme=10.8.0.0/16,10.9.0.7", "TENANT=RANGE"),
+        ("acme=crm.internal", "not a range"),
+        ("default=10.0.0.0/8", "deny"),
+    ],
+)
+def test_a_mistake_in_the_tenants_ranges_is_named(text, cause):
+    with pytest.raises(ValueError, match=cause):
+        AddressRules(tenants=text)

@@ -80,7 +80,7 @@ def test_it_is_valid():
 
 def test_it_lists_exactly_the_routers_routes():
     router, process = Mock(public_url=""), Mock(health_routes=lambda: Service.health_routes(Mock()))
-    routes = http_routes(process, router, HttpDoor(router, Mock(), Mock()))
+    routes = http_routes(process, router, HttpDoor(router, Mock(), "secret", Mock()))
     # The one for any method says that there is no such route.
     assert {(each.method, re.sub(r":.*}", "}", each.path)) for each in routes if each.method != "*"} == set(OPERATIONS)
 

@@ -39,7 +39,7 @@ async def test_instances_are_bounded_for_each_agent_and_tenant(stack, name):
 
 
 async def test_a_large_description_counts_as_several_instances(stack, name):
-    with Control(stack.registry, token=await stack.create_token("a", tenant=name, offer=["*"])) as own:
+    with Control(stack.registry, token=await stack.create_token("a", tenant=name, offer=["*"], roles=["admin"])) as own:
         await register(own, "a", 0)
         await fails("OVERLOADED", register(own, "a", 0, kib=200), "each 8 KiB of a description counts as one")
         for _ in range(2):

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network
 
 from agentreach.context import split_addresses
+from reach_common import names
 
 Ip = IPv4Address | IPv6Address
 
@@ -57,6 +58,19 @@ def ranges(text: str) -> list[Range]:
     return [Range.parse(each) for each in split_addresses(text)]
 
 
+def tenant_ranges(text: str) -> dict[str, list[Range]]:
+    """Reads `acme=10.8.0.0/16 10.9.0.7:80,team-*=127.0.0.1`, by the patterns of tenants' names."""
+    given: dict[str, list[Range]] = {}
+    for entry in filter(str.strip, text.split(",")):
+        tenant, _, listed = (part.strip() for part in entry.partition("="))
+        if not listed:
+            raise ValueError(f"{entry!r:.60} is not of the form TENANT=RANGE RANGE, with commas between tenants")
+        if tenant == names.DEFAULT_TENANT:
+            raise ValueError("the default tenant has every address; narrow that with --deny-addresses")
+        given.setdefault(names.check_pattern(tenant), []).extend(ranges(listed))
+    return given
+
+
 _BUILT_IN = {
     "link-local addresses": ranges("169.254.0.0/16 fe80::/10"),
     # Those that are not link-local: Alibaba's, Azure's, Oracle's, and AWS's and Google's over IPv6.
@@ -74,13 +88,26 @@ def canonical(host: str) -> Ip:
     return ip
 
 
+def host_of(address: str) -> Ip:
+    """As `canonical`, but the two addresses of `localhost` count as one."""
+    ip = canonical(address)
+    return IPv4Address("127.0.0.1") if ip.version == 6 and ip.is_loopback else ip
+
+
+def is_private(ip: Ip) -> bool:
+    return not ip.is_global or (isinstance(ip, IPv6Address) and ip.is_site_local)
+
+
 class AddressRules:
     """A refusal stands unless an allowed range lies wholly within what it refuses.
 
     So allowing 10.0.0.0/8 opens neither etcd nor a denied 10.1.0.0/16. `is_local` knows this host's addresses.
     """
 
-    def __init__(self, allow: str = "", deny: str = "", is_local: Callable[[Ip], bool] = lambda _: False) -> None:
+    def __init__(
+        self, allow: str = "", deny: str = "", is_local: Callable[[Ip], bool] = lambda _: False, tenants: str = ""
+    ) -> None:
+        self._tenants = [(names.matcher([pattern]), given) for pattern, given in tenant_ranges(tenants).items()]
         self._deny = ranges(deny)
         self._allow = [each for each in ranges(allow) if each not in self._deny]
         self._is_local = is_local
@@ -96,13 +123,18 @@ class AddressRules:
                 return rule
         return None
 
+    def is_given(self, tenant: str, ip: Ip, port: int) -> bool:
+        """Whether the tenant may use this private address, if nothing else refuses it."""
+        its_own = (each for fits, given in self._tenants if fits(tenant) for each in given)
+        return tenant == names.DEFAULT_TENANT or any(each.holds(ip, port) for each in its_own)
+
     def _against(self, ip: Ip, port: int) -> Iterator[tuple[str, Range]]:
         for rule, built_in in _BUILT_IN.items():
             yield from ((rule, each) for each in built_in if each.holds(ip, port))
         this_port = range(port, port + 1)
         if any(own == ip or (self._is_here(own) and self._is_here(ip)) for own in self.own.get(port, ())):
             yield "Agent-Reach's own ports", Range(ipaddress.ip_network(ip), this_port)
-        if port in _STANDARD_PORTS and not ip.is_global:
+        if port in _STANDARD_PORTS and is_private(ip):
             everywhere = ipaddress.ip_network(ip).supernet(new_prefix=0)
             yield "Agent-Reach's standard ports on private addresses", Range(everywhere, this_port)
         yield from ((f"the denied range {each.text}", each) for each in self._deny if each.holds(ip, port))

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import ssl
 from collections.abc import Mapping, Sequence
+from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, Literal
 
 import aiohttp
@@ -12,6 +13,7 @@ from yarl import URL
 from agentreach import handshakes, payloads
 from agentreach.tls import Pem, default, is_loopback
 from reach_common import contexts, guard
+from reach_common.guard import Egress
 
 if TYPE_CHECKING:
     from aio_pika.abc import AbstractConnection
@@ -23,6 +25,10 @@ _AMQP_HEARTBEAT_SECONDS = 10
 
 # What a request raises if there never was a connection to send it on.
 NOT_CONNECTED = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, aiohttp.InvalidURL)
+
+TENANT_HEADER = "Reach-Tenant"
+# For callers that name no egress policy. The router sets it around each plug-in adapter.
+implied_egress = ContextVar("implied_egress", default=guard.UNCONFINED)
 
 WebSocket = aiohttp.ClientWebSocketResponse[Literal[False]]
 
@@ -43,12 +49,37 @@ def cause(error: BaseException) -> str:
     return type(error).__name__
 
 
-def http_session(idle_seconds: float) -> aiohttp.ClientSession:
+def http_session(idle_seconds: float, egress: Egress | None = None) -> aiohttp.ClientSession:
     """A session with no hidden behaviour: no retries, cookies, proxies, pool limit or overall timeout.
 
-    It obeys the address rules. Pass `allow_redirects=False` with each request.
+    It obeys the egress policy, and names its tenant. Pass `allow_redirects=False` with each request.
     """
-    return _session(aiohttp.TCPConnector(limit=0, keepalive_timeout=idle_seconds, socket_factory=guard.checked_socket))
+    egress = egress or implied_egress.get()
+    connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=idle_seconds, socket_factory=egress.checked_socket)
+    session = _session(connector)
+    session.headers[TENANT_HEADER] = egress.tenant
+    return session
+
+
+class HttpSessions:
+    """An `http_session` for each egress policy, since a connection is checked only as it opens."""
+
+    def __init__(self, idle_seconds: float) -> None:
+        self._idle_seconds = idle_seconds
+        self._open: dict[Egress, aiohttp.ClientSession] = {}
+
+    def of(self, egress: Egress) -> aiohttp.ClientSession:
+        if (session := self._open.get(egress)) is None:
+            session = self._open[egress] = http_session(self._idle_seconds, egress)
+        return session
+
+    async def release(self, egress: Egress) -> None:
+        if (session := self._open.pop(egress, None)) is not None:
+            await session.close()
+
+    async def aclose(self) -> None:
+        for egress in list(self._open):
+            await self.release(egress)
 
 
 def own_http_session(idle_seconds: float) -> aiohttp.ClientSession:
@@ -125,14 +156,16 @@ async def _refuse_redirects(request: aiohttp.ClientRequest, send: aiohttp.Client
     return response
 
 
-async def amqp(url: URL, login: tuple[str, str] | None, tls: ssl.SSLContext | None) -> "AbstractConnection":
+async def amqp(
+    url: URL, login: tuple[str, str] | None, tls: ssl.SSLContext | None, egress: Egress | None = None
+) -> "AbstractConnection":
     """A connection that stays broken once it breaks. It needs the amqp extra."""
     import aio_pika
     from aiormq.connection import TransportFactory
 
     class Checked(TransportFactory):
         async def create(self, url: URL, **named: Any) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
-            return await connect(url, await named["ssl_context_provider"].get_context() if is_secure else None)
+            return await connect(url, await named["ssl_context_provider"].get_context() if is_secure else None, egress)
 
     is_secure = url.scheme == "amqps"
     # The library would take settings from the URL's query, among them files to read and whether to verify TLS.
@@ -145,20 +178,22 @@ async def amqp(url: URL, login: tuple[str, str] | None, tls: ssl.SSLContext | No
     return connection
 
 
-async def connect(url: URL, tls: ssl.SSLContext | None = None) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
-    """A TCP connection that obeys the address rules. Raises OSError."""
+async def connect(
+    url: URL, tls: ssl.SSLContext | None = None, egress: Egress | None = None
+) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
+    """A TCP connection that obeys the egress policy. Raises OSError."""
     name = url.raw_host if tls else None
     async with asyncio.timeout(CONNECT_SECONDS):
-        *others, last = await guard.resolve(url)
+        *others, last = await guard.resolve(url, egress or implied_egress.get())
         for ip in others:
             with contextlib.suppress(OSError):
                 return await asyncio.open_connection(ip, guard.port_of(url), ssl=tls, server_hostname=name)
         return await asyncio.open_connection(last, guard.port_of(url), ssl=tls, server_hostname=name)
 
 
-async def accepts_connections(url: URL) -> bool:
+async def accepts_connections(url: URL, egress: Egress | None = None) -> bool:
     try:
-        _, writer = await connect(url)
+        _, writer = await connect(url, egress=egress)
     except OSError:
         return False
     writer.close()

@@ -6,15 +6,15 @@ import logging
 import aiohttp
 from yarl import URL
 
-from reach_common import guard
+from reach_common import dial, guard
 
 log = logging.getLogger(__name__)
 
 
-async def passes(session: aiohttp.ClientSession, url: str) -> bool:
-    """The caller limits the time."""
+async def passes(url: str, egress: guard.Egress) -> bool:
+    """Each check has a connection of its own. The caller limits the time."""
     try:
-        async with session.get(url, allow_redirects=False) as response:
+        async with dial.http_session(0, egress) as session, session.get(url, allow_redirects=False) as response:
             return 200 <= response.status < 300
     except (aiohttp.ClientError, OSError) as error:
         if refusal := guard.refusal_in(error):

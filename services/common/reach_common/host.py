@@ -48,7 +48,9 @@ class Host(Collector, Generic[S]):
         self.connections = Connections(settings.max_connections, settings.slow_client_seconds)
         self._tasks = tasks
         # Both hold for the whole process, so that no link can be made without them.
-        guard.rules = AddressRules(settings.allow_addresses, settings.deny_addresses, guard.is_local)
+        guard.rules = AddressRules(
+            settings.allow_addresses, settings.deny_addresses, guard.is_local, settings.tenant_addresses
+        )
         with refusing_to_start():
             self.tls = settings.tls()
         tls.use(self.tls)

@@ -10,7 +10,7 @@ from agentreach.context import split_addresses
 from agentreach.dial import CONNECT_SECONDS
 from agentreach.errors import ReachError
 from agentreach.tls import Tls, is_loopback
-from reach_common.address_rules import ranges
+from reach_common.address_rules import ranges, tenant_ranges
 from reach_common.names import check_address, check_host
 
 Address = Annotated[str, AfterValidator(check_address)]
@@ -30,6 +30,11 @@ def _etcd_addresses(text: str) -> str:
 
 def _ranges(text: str) -> str:
     ranges(text)
+    return text
+
+
+def _tenant_ranges(text: str) -> str:
+    tenant_ranges(text)
     return text
 
 
@@ -75,6 +80,8 @@ class HostSettings(BaseSettings):
     """Exceptions to the address rules, such as 10.1.0.0/16 or 10.0.0.7:7480, separated by commas."""
     deny_addresses: Ranges = ""
     """Ranges that no endpoint, health check, callback or channel may lead to, separated by commas."""
+    tenant_addresses: Annotated[str, AfterValidator(_tenant_ranges)] = ""
+    """The private addresses that tenants other than default may use: acme=10.8.0.0/16 10.9.0.7:80,beta=127.0.0.1."""
 
     @property
     def handshake_seconds(self) -> float:

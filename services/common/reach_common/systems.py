@@ -1,5 +1,6 @@
 """The parts of policy about endpoints: systems that cannot register, and additions to agents that do."""
 
+import contextlib
 import hashlib
 import re
 from typing import Annotated, Literal, Self
@@ -12,7 +13,8 @@ from agentreach.errors import ReachError
 from agentreach.v1.agent_pb2 import AgentDesc
 from agentreach.v1.registry_pb2 import Instance
 from agentreach.v1.store_pb2 import InstanceRecord
-from reach_common import descriptions
+from reach_common import descriptions, guard
+from reach_common.address_rules import Range, canonical
 from reach_common.auth import Auth
 from reach_common.sections import Count, Expression, Name, Seconds, Section, mistake_at
 
@@ -50,20 +52,26 @@ NO_TERMS = Terms()
 
 def _check_host_pattern(text: str) -> str:
     if not _HOST_PATTERN.fullmatch(text.lower()):
-        raise ValueError("expected a host such as risk.svc, *.risk.svc or 10.0.0.7:8443")
+        try:
+            Range.parse(text)
+        except ValueError:
+            raise ValueError("expected a host such as risk.svc, *.risk.svc or 10.0.0.7:8443, or a range") from None
     return text
 
 
 def _fits(pattern: str, url: URL) -> bool:
     parts, host = _HOST_PATTERN.fullmatch(pattern.lower()), (url.raw_host or "").lower()
-    assert parts is not None
+    if parts is None:
+        with contextlib.suppress(ValueError):  # A name is in no range, since whoever owns it can point it elsewhere.
+            return Range.parse(pattern).holds(canonical(host), guard.port_of(url))
+        return False
     is_host = host.endswith(parts["host"]) if parts["any"] else host == parts["host"]
-    return is_host and (not parts["port"] or int(parts["port"]) == url.port)
+    return is_host and (not parts["port"] or int(parts["port"]) == guard.port_of(url))
 
 
 class Overlay(Terms):
     endpoints: list[Annotated[str, AfterValidator(_check_host_pattern)]] = []
-    """The hosts that may be given the credentials."""
+    """The hosts at which the agent may register from anywhere, and which may be given the credentials."""
 
     @model_validator(mode="after")
     def _bounded(self) -> Self:
@@ -71,9 +79,12 @@ class Overlay(Terms):
             raise ValueError("auth needs endpoints: the hosts that may be given the credentials")
         return self
 
+    def lists(self, url: str) -> bool:
+        return any(_fits(each, URL(url)) for each in self.endpoints)
+
     def terms_for(self, agent: AgentDesc) -> Terms:
         """An agent chooses its own endpoint, and must not draw a secret to itself by that."""
-        is_listed = agent.protocol != "reach" and any(_fits(each, URL(agent.endpoint)) for each in self.endpoints)
+        is_listed = agent.protocol != "reach" and self.lists(agent.endpoint)
         return Terms(auth=self.auth if is_listed else None, errors=self.errors)
 
 

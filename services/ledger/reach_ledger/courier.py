@@ -22,6 +22,7 @@ from agentreach.v1.tasks_pb2 import Task
 from reach_common import channels, dial
 from reach_common.channels import DeliveryError
 from reach_common.directory import Directory
+from reach_common.guard import Egress
 from reach_common.secrets import Secrets
 from reach_ledger import messages, task_rows
 from reach_ledger.database import Database, Transaction
@@ -48,7 +49,10 @@ class Courier:
 
     async def run(self) -> None:
         await self._directory.mirror.loaded.wait()
-        async with dial.http_session(idle_seconds=0.9) as session, asyncio.TaskGroup() as attempts:
+        async with (
+            contextlib.aclosing(dial.HttpSessions(idle_seconds=0.9)) as sessions,
+            asyncio.TaskGroup() as attempts,
+        ):
             while True:
                 with contextlib.suppress(TimeoutError):
                     await asyncio.wait_for(self._wake.wait(), _POLL_SECONDS)
@@ -56,7 +60,7 @@ class Courier:
                 with contextlib.suppress(ReachError):
                     for message in await self._take():
                         self._busy[message.tenant, message.receiver] += 1
-                        attempts.create_task(self._attempt(session, message))
+                        attempts.create_task(self._attempt(sessions.of(Egress(message.tenant)), message))
                         self._wake.set()
 
     async def _take(self) -> list[Any]:

@@ -10,7 +10,7 @@ from time import monotonic
 
 from agentreach.errors import ReachError
 from agentreach.v1.store_pb2 import InstanceRecord
-from reach_common import dial, etcd, health, keys
+from reach_common import egress, etcd, health, keys
 from reach_common.directory import Directory
 from reach_common.durable import Durable
 from reach_common.etcd import Operation
@@ -28,18 +28,16 @@ class HealthChecks:
         self._durable = durable
         self._directory = directory
         self._instances = instances
-        self._session = dial.http_session(idle_seconds=0.1)
         self._tasks: dict[str, asyncio.Task[None]] = {}
         directory.mirror.listeners.append(self._follow)
 
     async def run(self) -> None:
-        async with self._session:
-            try:
-                await asyncio.Event().wait()
-            finally:
-                self._directory.mirror.listeners.remove(self._follow)
-                for task in self._tasks.values():
-                    task.cancel()
+        try:
+            await asyncio.Event().wait()
+        finally:
+            self._directory.mirror.listeners.remove(self._follow)
+            for task in self._tasks.values():
+                task.cancel()
 
     def find(self, key: str) -> InstanceRecord | None:
         value = self._directory.mirror.durable.get(_checked(key))
@@ -76,14 +74,16 @@ class HealthChecks:
                 revoked = record.token_digest not in self._directory.principals
                 if revoked or started - passed_at > _FORGET_SECONDS:
                     await self.forget(key)
-                elif await self._passes(agent.health_check, min(agent.heartbeat_seconds * 2, _MAX_CHECK_SECONDS)):
+                elif await self._passes(key, record):
                     passed_at = started
                     await self._renew(key, record)
             await asyncio.sleep(started + agent.heartbeat_seconds - monotonic())
 
-    async def _passes(self, url: str, seconds: float) -> bool:
+    async def _passes(self, key: str, record: InstanceRecord) -> bool:
+        agent, allowed = record.instance.agent, egress.for_health_check(self._directory, keys.tenant_of(key), record)
+        seconds = min(agent.heartbeat_seconds * 2, _MAX_CHECK_SECONDS)
         try:
-            return await asyncio.wait_for(health.passes(self._session, url), seconds)
+            return await asyncio.wait_for(health.passes(agent.health_check, allowed), seconds)
         except TimeoutError:
             return False
 

@@ -57,7 +57,7 @@ class Policies:
             raise ReachError("INVALID", f"the policy is not valid JSON: {error}") from None
         # Only what is applied now: a rule that is newer than another entry must not block every change.
         for place, url in _urls(given):
-            guard.check(place, url)
+            guard.check(place, url, guard.Egress(author.tenant))
 
         async def merge(current: Document, head: PolicyHead) -> Document:
             if request.prune:

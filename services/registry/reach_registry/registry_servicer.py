@@ -1,15 +1,17 @@
 """The Registry service: who may register, renew, remove and see an instance."""
 
 import time
+from typing import Any
 
 from agentreach import dial
 from agentreach.errors import ReachError
 from agentreach.v1 import registry_pb2 as registry
 from agentreach.v1.store_pb2 import InstanceRecord
-from reach_common import descriptions, guard, keys, names
+from reach_common import descriptions, keys, names, peers
 from reach_common.directory import Directory
 from reach_common.door import door
 from reach_common.principals import Principal
+from reach_registry.endpoints import Endpoints
 from reach_registry.health_checks import HealthChecks
 from reach_registry.instances import Instances, instance_id, not_found
 
@@ -19,9 +21,15 @@ class RegistryServicer:
         self._directory = directory
         self._instances = instances
         self._checks = checks
+        self._endpoints = Endpoints(directory)
+
+    async def Register(self, request: registry.RegisterRequest, context: dial.ServerContext) -> Any:
+        if not request.router_secret:
+            request.source = peers.of_rpc(context)
+        return await self._register(request, context)
 
     @door()
-    async def Register(self, request: registry.RegisterRequest, caller: Principal) -> registry.RegisterResponse:
+    async def _register(self, request: registry.RegisterRequest, caller: Principal) -> registry.RegisterResponse:
         agent = request.agent
         descriptions.complete(agent)
         descriptions.check_protocol(agent)
@@ -34,8 +42,6 @@ class RegistryServicer:
             if policy.strict and capability.id not in policy.canonical:
                 hint = names.did_you_mean(capability.id, policy.canonical, caller.may_offer)
                 raise ReachError("INVALID", f"{capability.id} is not in the capability dictionary{hint}")
-        guard.check("endpoint", agent.endpoint)
-        guard.check("health_check", agent.health_check)
         secret = request.secret
         if agent.protocol == "reach" and not (0 < len(secret) <= 256 and secret.isascii() and secret.isprintable()):
             raise ReachError(
@@ -47,6 +53,7 @@ class RegistryServicer:
             instance_id=instance_id(caller.tenant, agent), agent=agent, registered_at=time.time()
         )
         record = InstanceRecord(instance=instance, secret=secret[:256], token_digest=caller.digest)
+        await self._endpoints.admit(request, caller, record)
         key = keys.instance(caller.tenant, instance.instance_id)
         with self._instances.census.admitting(key, agent):
             await (self._checks.remember(key, record) if agent.health_check else self._checks.forget(key))

@@ -11,7 +11,7 @@ from agentreach.context import split_addresses
 from agentreach.replicas import Replicas
 from agentreach.v1.health_pb2_grpc import add_RouterHealthServicer_to_server
 from agentreach.v1.store_pb2 import ServiceRecord
-from reach_common import dial, host, keys, presence, protobuf_json, service
+from reach_common import host, keys, presence, protobuf_json, service
 from reach_common.secrets import Secrets
 from reach_router import limit_gauges, upkeep
 from reach_router.adapters import Adapters
@@ -57,7 +57,7 @@ async def assemble(process: Process) -> None:
         router.spans = Spans()
 
     # The record lets routers count each other, which gives each its share of a limit.
-    record = ServiceRecord(address=process.address, secret=secrets.token_urlsafe(24))
+    record = ServiceRecord(address=process.address, secret=secrets.token_urlsafe(24), passes_on_source=True)
     records = {keys.ROUTERS + process.address: record.SerializeToString()}
     process.spawn(presence.hold(process.etcd, process.mirror, records, _LEASE_SECONDS))
     process.spawn(router.governor.run())
@@ -87,14 +87,13 @@ async def assemble(process: Process) -> None:
         await attach_door.drain(idle, settings.drain_seconds)
 
     process.drains.append(drain_work)
-    grpc_door = GrpcDoor(router, registry, process.grpc, allowances)
-    checks = await process.exits.enter_async_context(dial.http_session(idle_seconds=0.1))
-    PingDoor(process.directory, router.snapshot, checks, process.grpc)
+    grpc_door = GrpcDoor(router, registry, record.secret, process.grpc, allowances)
+    PingDoor(process.directory, router.snapshot, process.grpc)
     process.grpc_services += ["agentreach.v1.Reach", "agentreach.v1.Registry", "agentreach.v1.Tasks"]
     process.grpc_services.append("agentreach.v1.Events")
     add_RouterHealthServicer_to_server(HealthServicer(router), process.grpc)  # type: ignore[arg-type]
     process.grpc_services.append("agentreach.v1.RouterHealth")
-    http_door = HttpDoor(router, registry, allowances)
+    http_door = HttpDoor(router, registry, record.secret, allowances)
     application = web.Application()
     application.add_routes(http_routes(process, router, http_door))
     runner = await process.serve_http(application, settings.http, http_door.shortcut)

@@ -46,7 +46,8 @@ class Instance:
         self._probing: asyncio.Task[None] | None = None
 
     def is_same_process(self, record: InstanceRecord) -> bool:
-        return record.secret == self.record.secret and record.instance.agent == self.agent
+        mine, theirs = ((each.secret, each.HasField("source"), each.source) for each in (self.record, record))
+        return mine == theirs and record.instance.agent == self.agent
 
     def mark_down(self) -> None:
         """Calls avoid it until a probe gets through."""

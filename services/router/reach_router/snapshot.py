@@ -6,7 +6,7 @@ from collections.abc import Callable
 from google.protobuf.message import DecodeError
 
 from agentreach.v1.store_pb2 import InstanceRecord
-from reach_common import keys
+from reach_common import egress, keys
 from reach_common.directory import Directory
 from reach_common.mirror import Changes
 from reach_common.systems import NO_TERMS, Overlay, System, Terms
@@ -63,7 +63,9 @@ class Snapshot:
             revision = int(record.instance.registered_at * 1000)
             slots = self._governor.slots(slots_key, f"a free slot of {agent.name}", agent.max_concurrency, revision)
         terms = self._systems.get(key) or self._terms(tenant_name, record)
-        instance = Instance(tenant_name, record, terms, self._adapters.create(tenant_name, record, terms.auth), slots)
+        allowed = egress.for_endpoint(self._directory, tenant_name, record)
+        adapter = self._adapters.create(tenant_name, record, terms.auth, allowed)
+        instance = Instance(tenant_name, record, terms, adapter, slots)
         earlier = self.instances.get(key)
         self.instances[key] = instance
         self.catalog(tenant_name).add(instance)

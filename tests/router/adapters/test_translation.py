@@ -40,7 +40,13 @@ async def test_each_attempt_is_a_span_of_the_callers_trace(agents, start, reach,
 
 async def test_an_http_agent_gets_the_documented_headers_and_nothing_else_of_the_callers(agents, http, name):
     agent = await agents.http()
-    sent = {"Cookie": "a=b", "X-Own": "1", "Reach-Source": "forged", "Reach-Session": "chat-7", "Reach-Timeout": "30"}
+    sent = {
+        "Cookie": "a=b",
+        "Reach-Tenant": "forged",
+        "Reach-Source": "forged",
+        "Reach-Session": "chat-7",
+        "Reach-Timeout": "30",
+    }
     await http.post(f"/v1/call/{name}", json={}, headers=sent | {"Idempotency-Key": "mine", "Reach-Call-Path": "up"})
     headers = dict(agent.hits[0].headers)
     assert 20 < float(headers.pop("Reach-Timeout")) <= 30
@@ -53,6 +59,7 @@ async def test_an_http_agent_gets_the_documented_headers_and_nothing_else_of_the
         "Accept": "*/*",
         "Reach-Capability": name,
         "Reach-Source": "admin",
+        "Reach-Tenant": "default",
         "Reach-Session": "chat-7",
         "Reach-Call-Path": f"up,{name}",
     }

@@ -25,8 +25,14 @@ class RegisterRequest(_message.Message):
 
     AGENT_FIELD_NUMBER: _builtins.int
     SECRET_FIELD_NUMBER: _builtins.int
+    SOURCE_FIELD_NUMBER: _builtins.int
+    ROUTER_SECRET_FIELD_NUMBER: _builtins.int
     secret: _builtins.str
     """What routers must present to an SDK agent. Never listed."""
+    source: _builtins.str
+    """Set by a router that passes the request on: the IP address that it came from, or nothing if a proxy hid that."""
+    router_secret: _builtins.str
+    """The secret of that router's record in etcd, without which `source` is ignored."""
     @_builtins.property
     def agent(self) -> _agent_pb2.AgentDesc: ...
     def __init__(
@@ -34,10 +40,12 @@ class RegisterRequest(_message.Message):
         *,
         agent: _agent_pb2.AgentDesc | None = ...,
         secret: _builtins.str = ...,
+        source: _builtins.str = ...,
+        router_secret: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "secret", b"secret"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "router_secret", b"router_secret", "secret", b"secret", "source", b"source"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

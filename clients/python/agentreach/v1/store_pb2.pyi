@@ -28,9 +28,12 @@ class InstanceRecord(_message.Message):
     INSTANCE_FIELD_NUMBER: _builtins.int
     SECRET_FIELD_NUMBER: _builtins.int
     TOKEN_DIGEST_FIELD_NUMBER: _builtins.int
+    SOURCE_FIELD_NUMBER: _builtins.int
     secret: _builtins.str
     token_digest: _builtins.str
     """The hash of the first secret of the token that registered it."""
+    source: _builtins.str
+    """Set if that token has no admin role: the IP address that it connected from, or nothing if a proxy hid that."""
     @_builtins.property
     def instance(self) -> _registry_pb2.Instance: ...
     def __init__(
@@ -39,12 +42,15 @@ class InstanceRecord(_message.Message):
         instance: _registry_pb2.Instance | None = ...,
         secret: _builtins.str = ...,
         token_digest: _builtins.str = ...,
+        source: _builtins.str | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["instance", b"instance"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_source", b"_source", "instance", b"instance", "source", b"source"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["instance", b"instance", "secret", b"secret", "token_digest", b"token_digest"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_source", b"_source", "instance", b"instance", "secret", b"secret", "source", b"source", "token_digest", b"token_digest"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__source: _TypeAlias = _typing.Literal["source"]  # noqa: Y015
+    _WhichOneofArgType__source: _TypeAlias = _typing.Literal["_source", b"_source"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__source) -> _WhichOneofReturnType__source | None: ...
 
 Global___InstanceRecord: _TypeAlias = InstanceRecord  # noqa: Y015
 
@@ -136,18 +142,22 @@ class ServiceRecord(_message.Message):
 
     ADDRESS_FIELD_NUMBER: _builtins.int
     SECRET_FIELD_NUMBER: _builtins.int
+    PASSES_ON_SOURCE_FIELD_NUMBER: _builtins.int
     address: _builtins.str
     secret: _builtins.str
     """What other services must present to this one."""
+    passes_on_source: _builtins.bool
+    """A router that sets RegisterRequest.source. Those of 0.1.0 do not."""
     def __init__(
         self,
         *,
         address: _builtins.str = ...,
         secret: _builtins.str = ...,
+        passes_on_source: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "secret", b"secret"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "passes_on_source", b"passes_on_source", "secret", b"secret"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

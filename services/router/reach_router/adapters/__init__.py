@@ -4,20 +4,24 @@ Each is an entry point named after its protocol, imported when the first instanc
 """
 
 import asyncio
+import functools
 import logging
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from importlib.metadata import EntryPoint
 
 from agentreach.framing import ATTACHED
 from agentreach.v1.frame_pb2 import RAN_NO
 from agentreach.v1.store_pb2 import InstanceRecord
 from reach_common import protocols
 from reach_common.auth import Auth
+from reach_common.guard import Egress
 from reach_common.secrets import Secrets
 from reach_router.adapters.base import Adapter, Attempt, Delivery, Refusal
 from reach_router.adapters.context import Context, Sessions
 from reach_router.adapters.credentials import Credentials
 from reach_router.adapters.loading import Loading
+from reach_router.adapters.plugin import Plugin
 from reach_router.adapters.reach import AttachedAdapter, ReachAdapter
 from reach_router.attachments import Attachments
 from reach_router.failures import Failure, Fault
@@ -45,10 +49,19 @@ class Adapters:
         self.loading: set[asyncio.Task[Adapter]] = set()
         self.attachments = Attachments()
 
-    def create(self, tenant: str, record: InstanceRecord, auth: Auth | None = None) -> Adapter:
+    def create(
+        self, tenant: str, record: InstanceRecord, auth: Auth | None = None, egress: Egress | None = None
+    ) -> Adapter:
         """Opens no connection. Where there can be no adapter, the instance's calls say why."""
         credentials = Credentials(auth or _NO_AUTH, tenant, self._secrets, self._sessions.writes)
-        context, protocol = Context(credentials, self._sessions, self.attachments), record.instance.agent.protocol
+        context = Context(credentials, self._sessions, self.attachments, egress or Egress(tenant))
+        adapter = self._create(record, context)
+        if context.egress.source is not None:  # Sources come and go with their instances. Tenants stay.
+            self._sessions.keep_for(adapter, context.egress)
+        return adapter
+
+    def _create(self, record: InstanceRecord, context: Context) -> Adapter:
+        protocol = record.instance.agent.protocol
         if protocol in self._loaded or not (self._is_serving() and _brings_library(protocol)):
             try:
                 return self._load(protocol)(record, context)
@@ -75,19 +88,24 @@ class Adapters:
             protocols.check_installed(protocol)
             entry = protocols.installed()[protocol]
             try:
-                self._loaded[protocol] = entry.load()
+                factory = entry.load()
             except ImportError as error:
                 if not (entry.extras and entry.dist):
                     raise
                 command = f"pip install '{entry.dist.name}[{','.join(entry.extras)}]'"
                 raise ImportError(f"{error.name} is missing; run `{command}` and restart it") from None
+            self._loaded[protocol] = factory if _is_built_in(entry) else functools.partial(Plugin, factory)
         return self._loaded[protocol]
 
 
 def _brings_library(protocol: str) -> bool:
     """The built-in adapters without an extra use only what the router has imported anyway."""
     entry = protocols.installed().get(protocol)
-    return entry is not None and (bool(entry.extras) or not entry.module.startswith(__name__))
+    return entry is not None and (bool(entry.extras) or not _is_built_in(entry))
+
+
+def _is_built_in(entry: EntryPoint) -> bool:
+    return entry.module.startswith(__name__)
 
 
 def for_sdk_agent(record: InstanceRecord, context: Context) -> Adapter:

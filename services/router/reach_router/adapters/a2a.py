@@ -56,7 +56,7 @@ class A2aAdapter(Adapter):
         return _Turn(attempt, self)
 
     async def probe(self) -> bool:
-        return await dial.accepts_connections(self._url)
+        return await dial.accepts_connections(self._url, self.context.egress)
 
     async def describe(self) -> Sequence[Capability]:
         """Ids are the skills' as they are. A card cannot say that a skill is idempotent. Raises Failed."""

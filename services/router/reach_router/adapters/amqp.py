@@ -28,11 +28,12 @@ class AmqpAdapter(Adapter):
         self.capabilities = self.options(Options)
         self._url = URL(record.instance.agent.endpoint)
         self._credentials = context.credentials
+        self._egress = context.egress
         self._links = Links[Broker]()
 
     def connected(self, ref: str = "") -> contextlib.AbstractAsyncContextManager[Broker]:
         login, tls = self._credentials.login(ref), self._credentials.ssl_context()
-        return self._links.use(ref, (login, tls), lambda: Broker(self._url, login, tls))
+        return self._links.use(ref, (login, tls), lambda: Broker(self._url, login, tls, self._egress))
 
     def deliver(self, attempt: Attempt) -> Delivery:
         return _Request(attempt, self)

@@ -22,6 +22,7 @@ from aio_pika.exceptions import (
 from yarl import URL
 
 from reach_common import dial
+from reach_common.guard import Egress
 from reach_router.adapters.links import Link, close_later
 from reach_router.failures import Failed, Failure, Fault
 
@@ -79,16 +80,16 @@ class Line:
 
 
 class Broker(Link):
-    def __init__(self, url: URL, login: tuple[str, str] | None, tls: ssl.SSLContext | None) -> None:
+    def __init__(self, url: URL, login: tuple[str, str] | None, tls: ssl.SSLContext | None, egress: Egress) -> None:
         super().__init__((login, tls))
-        self._url, self._login, self._tls = url, login, tls
+        self._url, self._login, self._tls, self._egress = url, login, tls, egress
         self._connection: AbstractConnection | None = None
         self._idle: list[Line] = []
         self._spare_channels = 0
 
     async def open(self) -> None:
         try:
-            self._connection = await dial.amqp(self._url, self._login, self._tls)
+            self._connection = await dial.amqp(self._url, self._login, self._tls, self._egress)
         except (AuthenticationError, ProbableAuthenticationError):
             raise Failed(Failure(Fault.DECLINED, "was not called: the broker refused the router's login")) from None
         except Exception as error:

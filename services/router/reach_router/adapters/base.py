@@ -13,7 +13,7 @@ from agentreach.v1.agent_pb2 import Capability
 from agentreach.v1.envelope_pb2 import Envelope
 from agentreach.v1.frame_pb2 import Progress
 from agentreach.v1.store_pb2 import InstanceRecord
-from reach_common import protocols
+from reach_common import dial, protocols
 from reach_router.adapters.credentials import Credentials
 from reach_router.failures import Failed, Failure, Fault
 
@@ -178,6 +178,7 @@ def call_headers(envelope: Envelope) -> dict[str, str]:
         "Idempotency-Key": meta.idempotency_key,
         "Reach-Capability": header.target_capability,
         "Reach-Source": header.source_agent,
+        dial.TENANT_HEADER: header.tenant,
         "Reach-Timeout": f"{meta.timeout_ms / 1000:.3f}",
         "Reach-Call-Path": ",".join(meta.call_path),
         "traceparent": meta.traceparent,

@@ -5,13 +5,12 @@ import ssl
 from collections.abc import Mapping
 from urllib.parse import quote_plus
 
-import aiohttp
-
 from agentreach.errors import ReachError
 from agentreach.tls import Pem
 from agentreach.v1.frame_pb2 import RAN_NO
 from reach_common import dial
 from reach_common.auth import Auth, Identity, OAuth2
+from reach_common.guard import Egress
 from reach_common.secrets import Secrets
 from reach_router.adapters.oauth2 import AccessToken
 from reach_router.failures import Failed, Failure, Fault
@@ -20,17 +19,18 @@ from reach_router.failures import Failed, Failure, Fault
 class Credentials:
     """`ref` is a call's `auth_token_ref`. Every method may raise Failed, which says that the call did not run."""
 
-    def __init__(self, auth: Auth, tenant: str, secrets: Secrets, session: aiohttp.ClientSession) -> None:
+    def __init__(self, auth: Auth, tenant: str, secrets: Secrets, sessions: dial.HttpSessions) -> None:
         self._auth = auth
         self._tenant = tenant
         self._secrets = secrets
-        self._session = session
+        self._sessions = sessions
         self._tokens: dict[str, AccessToken] = {}
         self._ssl: tuple[Pem, ssl.SSLContext] | None = None
 
     async def headers(self, ref: str = "") -> dict[str, str]:
         identity, headers = self._identity(ref), {}
-        if identity.api_key:
+        # An agent must be able to trust the tenant's header.
+        if identity.api_key and identity.api_key.header.title() != dial.TENANT_HEADER:
             headers[identity.api_key.header] = self._header_secret(identity.api_key.secret_ref)
         if identity.bearer:
             headers["Authorization"] = f"Bearer {self._header_secret(identity.bearer.secret_ref)}"
@@ -83,9 +83,11 @@ class Credentials:
         form = {name: value for name, value in form.items() if value}
         tls = self.ssl_context() or True
         token = self._tokens.setdefault(ref, AccessToken())
+        # Policy names the token's URL, so it does not matter where the agent registered from.
+        session = self._sessions.of(Egress(self._tenant))
         try:
             return await token.get(
-                lambda: self._session.post(client.token_url, data=form, headers=headers, ssl=tls, allow_redirects=False)
+                lambda: session.post(client.token_url, data=form, headers=headers, ssl=tls, allow_redirects=False)
             )
         except ReachError as error:
             raise _lacking(error.message) from None

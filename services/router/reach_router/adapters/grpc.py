@@ -54,9 +54,9 @@ _ROUTERS_TURN_SECONDS = 0.1
 class _Channel(Link):
     """It keeps what reflection said, since a server's schema cannot change while its connection stands."""
 
-    def __init__(self, url: URL, tls: Pem | None) -> None:
+    def __init__(self, url: URL, tls: Pem | None, egress: guard.Egress) -> None:
         super().__init__(tls)
-        self._url = url
+        self._url, self._egress = url, egress
         self._pem = (tls or Pem(None, None, None)) if url.scheme == "grpcs" else None
         self._is_dialled = False
 
@@ -65,7 +65,7 @@ class _Channel(Link):
         address = f"{self._url.host_subcomponent}:{guard.port_of(self._url)}"
         try:
             async with asyncio.timeout(CONNECT_SECONDS):
-                self.channel = dial.foreign_channel(address, await guard.resolve(self._url), self._pem)
+                self.channel = dial.foreign_channel(address, await guard.resolve(self._url, self._egress), self._pem)
                 self.reflection, self._is_dialled = Reflection(self.channel), True
                 while (state := self.channel.get_state(True)) is not ChannelConnectivity.TRANSIENT_FAILURE:
                     if state is ChannelConnectivity.READY:
@@ -99,12 +99,13 @@ class GrpcAdapter(Adapter):
         self.credentials = context.credentials
         self.capabilities = {id: (options, options.described()) for id, options in self.options(Options).items()}
         self._url = URL(record.instance.agent.endpoint)
+        self._egress = context.egress
         self._links = Links[_Channel]()
 
     def connected(self) -> contextlib.AbstractAsyncContextManager[_Channel]:
         self.credentials.ssl_context()  # Unlike gRPC, it says what is wrong with the secrets.
         tls = self.credentials.tls()
-        return self._links.use("", tls, lambda: _Channel(self._url, tls))
+        return self._links.use("", tls, lambda: _Channel(self._url, tls, self._egress))
 
     def deliver(self, attempt: Attempt) -> Delivery:
         return _Call(attempt, self)

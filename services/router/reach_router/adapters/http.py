@@ -35,7 +35,7 @@ class HttpAdapter(Adapter):
         return _Request(attempt, self)
 
     async def probe(self) -> bool:
-        return await dial.accepts_connections(self.url)
+        return await dial.accepts_connections(self.url, self.context.egress)
 
 
 class _Request(Exchange):

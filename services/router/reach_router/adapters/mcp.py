@@ -56,7 +56,7 @@ class McpAdapter(Adapter):
         return _ToolCall(attempt, self)
 
     async def probe(self) -> bool:
-        return await dial.accepts_connections(URL(self.record.instance.agent.endpoint))
+        return await dial.accepts_connections(URL(self.record.instance.agent.endpoint), self.context.egress)
 
     async def describe(self) -> Sequence[Capability]:
         """Ids are the tools' names as they are. Raises Failed."""

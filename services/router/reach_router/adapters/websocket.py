@@ -45,7 +45,7 @@ class WebSocketAdapter(Adapter):
         return _Conversation(attempt, self)
 
     async def probe(self) -> bool:
-        return await dial.accepts_connections(self.url)
+        return await dial.accepts_connections(self.url, self.context.egress)
 
 
 class _Conversation(Exchange):

@@ -19,6 +19,7 @@ from agentreach.v1 import events_pb2, registry_pb2, tasks_pb2
 from agentreach.v1.envelope_pb2 import Envelope
 from agentreach.v1.reach_pb2 import CatalogRequest, CatalogResponse, RouteRequest, RouteResponse
 from agentreach.v1.registry_pb2_grpc import RegistryStub
+from reach_common import peers
 from reach_common.principals import Principal
 from reach_router.call import Call
 from reach_router.doors.allowances import Allowances
@@ -35,7 +36,9 @@ _LEAVING_SECONDS = 0.25
 
 
 class GrpcDoor:
-    def __init__(self, router: Router, registry: Replicas, server: grpc.aio.Server, allowances: Allowances) -> None:
+    def __init__(
+        self, router: Router, registry: Replicas, secret: str, server: grpc.aio.Server, allowances: Allowances
+    ) -> None:
         self._router = router
         self._allowances = allowances
         self._links: set[ServingLink] = set()
@@ -49,7 +52,7 @@ class GrpcDoor:
             self.Catalog, CatalogRequest.FromString, CatalogResponse.SerializeToString
         )
         dial.serve(server, "/agentreach.v1.Reach/Catalog", catalog)
-        self._registry = registry
+        self._registry, self._secret = registry, secret
         self._pass_on(server, tasks_pb2.DESCRIPTOR.services_by_name["Tasks"].methods, self._ask_ledger)
         self._pass_on(server, events_pb2.DESCRIPTOR.services_by_name["Events"].methods, self._ask_observer)
         methods = registry_pb2.DESCRIPTOR.services_by_name["Registry"].methods
@@ -86,6 +89,8 @@ class GrpcDoor:
         return await ask_observer(self._router.directory, method, request, dial.token_of(context))
 
     async def _ask_registry(self, method: str, request: Any, context: dial.ServerContext) -> Any:
+        if method == "Register":
+            request.source, request.router_secret = peers.of_rpc(context), self._secret
         seconds = context.time_remaining() or _REGISTRY_SECONDS
         return await self._registry.call(RegistryStub, method, request, dial.token_of(context), seconds)
 

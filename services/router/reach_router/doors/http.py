@@ -16,6 +16,7 @@ from agentreach.replicas import Replicas
 from agentreach.v1 import registry_pb2
 from agentreach.v1.agent_pb2 import AgentDesc
 from agentreach.v1.registry_pb2_grpc import RegistryStub
+from reach_common import peers
 from reach_common.principals import Principal
 from reach_router.doors import http_requests, http_transfers
 from reach_router.doors.allowances import Allowances
@@ -33,10 +34,10 @@ _too_large = functools.partial(too_large, "the payload")
 
 
 class HttpDoor:
-    def __init__(self, router: Router, registry: Replicas, allowances: Allowances) -> None:
+    def __init__(self, router: Router, registry: Replicas, secret: str, allowances: Allowances) -> None:
         self._allowances = allowances
         self._router = router
-        self._registry = registry
+        self._registry, self._secret = registry, secret
         self._open_requests = 0
         self._draining = False
         self._guarded_call = self._guarded(self._call)
@@ -118,7 +119,8 @@ class HttpDoor:
 
     async def _register(self, request: web.Request, caller: Principal) -> web.StreamResponse:
         agent = await http_requests.message(request, AgentDesc())
-        response = await self._ask_registry(request, "Register", registry_pb2.RegisterRequest(agent=agent))
+        asked = registry_pb2.RegisterRequest(agent=agent, source=peers.of_request(request), router_secret=self._secret)
+        response = await self._ask_registry(request, "Register", asked)
         await self._router.directory.mirror.catch_up()
         return json_response(to_dict(response))
 

@@ -4,13 +4,12 @@ import asyncio
 from collections import defaultdict
 from time import monotonic
 
-import aiohttp
 import grpc
 
 from agentreach import dial
 from agentreach.errors import ReachError
 from agentreach.v1.reach_pb2 import PingRequest, PingResponse, PingResult
-from reach_common import health
+from reach_common import egress, health
 from reach_common.directory import Directory
 from reach_common.door import door
 from reach_common.principals import Principal
@@ -23,12 +22,9 @@ _MAX_SECONDS = 30.0
 
 
 class PingDoor:
-    def __init__(
-        self, directory: Directory, snapshot: Snapshot, session: aiohttp.ClientSession, server: grpc.aio.Server
-    ) -> None:
+    def __init__(self, directory: Directory, snapshot: Snapshot, server: grpc.aio.Server) -> None:
         self._directory = directory
         self._snapshot = snapshot
-        self._session = session
         # A tenant's requests take turns, so that many of them open no more connections than one.
         self._turns: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         ping = grpc.unary_unary_rpc_method_handler(self.Ping, PingRequest.FromString, PingResponse.SerializeToString)
@@ -60,7 +56,9 @@ class PingDoor:
             async with asyncio.timeout(seconds):
                 if not await instance.adapter.ping():
                     problem = "cannot be reached"
-                elif check and not await health.passes(self._session, check):
+                elif check and not await health.passes(
+                    check, egress.for_health_check(self._directory, instance.tenant, instance.record)
+                ):
                     problem = "fails its health check"
         except TimeoutError:
             problem = f"did not answer within {seconds:g} s"
