@@ -68,6 +68,10 @@ def _write_timeline(history: History, path: Path) -> None:
     events = [(call.sent, f"{call}, after {call.ended - call.sent:.3f} s") for call in history.failures()]
     for fault in history.faults:
         events += [(fault.began, f"BEGAN {fault}"), (fault.healed, f"HEALED {fault}"), (fault.settled, "SETTLED")]
+    for change in history.changes:
+        events += [(change.began, f"APPLYING {change.name}"), (change.in_force, f"IN FORCE {change.name}")]
+        events += [(change.undo_began, f"UNDOING {change.name}"), (change.undone, f"UNDONE {change.name}")]
+    events += [(backlog.released, f"RELEASED {backlog.name}") for backlog in history.backlogs]
     # In the time of the services' logs.
     epoch = datetime.now(UTC) - timedelta(seconds=monotonic())
     path.write_text("".join(f"{epoch + timedelta(seconds=at):%T.%f} {event}\n" for at, event in sorted(events)))

@@ -7,7 +7,7 @@ took nothing, and send an idempotent or keyed call again if it was lost before i
 import asyncio
 import contextlib
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from time import monotonic
 from typing import Any
 
@@ -20,7 +20,7 @@ from agentreach.options import envelope_for
 from agentreach.v1.frame_pb2 import End, Frame
 from agentreach.v1.reach_pb2 import SendRequest
 from agentreach.v1.reach_pb2_grpc import ReachStub
-from tests.faults.history import Call
+from tests.faults.history import Call, Order
 
 # A stream stays open this long after its end frame, which is longer than an attempt's timeout.
 _LINGER_SECONDS = 2.5
@@ -35,16 +35,18 @@ class _Lost(Exception):
 
 
 class Callers:
-    def __init__(self, routers: Sequence[str], urls: Sequence[str], token: str) -> None:
-        self._token = token
+    """`tokens` are by tenant and caller."""
+
+    def __init__(self, routers: Sequence[str], urls: Sequence[str], tokens: Mapping[tuple[str, str], str]) -> None:
+        self._tokens = tokens
         self._urls = urls
-        self._clients = {None: Client(routers, token=token)} | {
-            number: Client(router, token=token) for number, router in enumerate(routers)
+        self._clients = {
+            (*who, number): Client(addresses, token=token)
+            for who, token in tokens.items()
+            for number, addresses in ((None, routers), *enumerate(routers))
         }
         self._channels = [dial.channel(router) for router in routers]
-        self._session = aiohttp.ClientSession(
-            headers=dict(dial.bearer(token)), connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=1)
-        )
+        self._session = aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=1))
 
     async def close(self) -> None:
         await asyncio.gather(*(client.close() for client in self._clients.values()))
@@ -56,11 +58,21 @@ class Callers:
         except ReachError as error:
             end(call, error)
 
+    def _client(self, order: Order) -> Client:
+        return self._clients[order.tenant, order.caller, order.router]
+
+    def _credentials(self, order: Order) -> Sequence[tuple[str, str]]:
+        return dial.bearer(self._tokens[order.tenant, order.caller])
+
     async def _by_sdk(self, call: Call, payload: object) -> None:
         order = call.order
-        client = self._clients[order.router]
-        async for part in client.stream(
-            order.capability, payload, timeout=order.timeout, priority=order.priority, idempotency_key=key_of(call)
+        async for part in self._client(order).stream(
+            order.capability,
+            payload,
+            timeout=order.timeout,
+            priority=order.priority,
+            idempotency_key=key_of(call),
+            session_id=call.session,
         ):
             receive(call, part)
         end(call)
@@ -81,6 +93,7 @@ class Callers:
     async def _by_http(self, call: Call, payload: object, router: int) -> None:
         url = f"{self._urls[router]}/v1/call/{call.order.capability}"
         headers = {"Reach-Timeout": str(_seconds_left(call)), "Reach-Priority": call.order.priority}
+        headers.update(self._credentials(call.order))
         if key := key_of(call):
             headers["Idempotency-Key"] = key
         try:
@@ -102,7 +115,7 @@ class Callers:
             call.order.capability, {"timeout": _seconds_left(call), "idempotency_key": key_of(call)}
         )
         envelope.payload = json.dumps(payload).encode()
-        stream: Any = ReachStub(self._channels[router]).Send(metadata=(*dial.bearer(self._token), FRAMING))
+        stream: Any = ReachStub(self._channels[router]).Send(metadata=(*self._credentials(call.order), FRAMING))
         taken, ends = False, 0
         try:
             with contextlib.suppress(TimeoutError):
@@ -134,11 +147,18 @@ class Callers:
 def payload_of(call: Call) -> dict[str, object]:
     order = call.order
     payload = {"id": call.id, "work": order.work, "chunks": order.chunks, "act": order.act}
-    return payload | {"mark": True, "altered": call.altered} if order.is_keyed_write else payload
+    if order.is_keyed_write:
+        first = call.id - (order.borrows == "key and payload")
+        payload |= {"id": first, "next_id": first + 1, "mark": True, "altered": call.altered}
+    if order.nested:
+        payload["nested"] = order.nested
+    if order.hold:
+        payload |= {"hold": order.hold, "padding": "x" * order.padding}
+    return payload
 
 
 def key_of(call: Call) -> str | None:
-    return f"key-{call.id}" if call.order.repeats else None
+    return f"key-{call.id - bool(call.order.borrows)}" if call.order.repeats else None
 
 
 def _seconds_left(call: Call) -> float:
@@ -147,8 +167,9 @@ def _seconds_left(call: Call) -> float:
 
 def receive(call: Call, part: Any) -> None:
     if call.order.is_keyed_write:
-        *part, call.answer = part
-    call.garbled |= part != [call.id, call.parts]
+        call.answer_for, _, call.answer = part
+    else:
+        call.garbled |= part != [call.id, call.parts]
     call.parts += 1
 
 

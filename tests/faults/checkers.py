@@ -1,10 +1,10 @@
 """One checker for each guarantee: a pure function that yields what the history shows against it."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 
 from tests.faults.admissions import over_limit
-from tests.faults.history import CONTROL_PLANE, Fault, History, role
+from tests.faults.history import CONTROL_PLANE, GRACEFUL, Backlog, Call, Execution, Fault, History, role
 
 Checker = Callable[[History], Iterator[str]]
 CHECKERS: dict[str, Checker] = {}
@@ -13,6 +13,8 @@ CHECKERS: dict[str, Checker] = {}
 _LATE_SECONDS = 1.0
 # Refusals that lie closer together than this come from one opening of a breaker.
 _OPENING_SECONDS = 2.0
+# A call that left its router just before a rule arrived has reached a healthy agent by then.
+DELIVERY_SECONDS = 2.0
 
 
 def checker(function: Checker) -> Checker:
@@ -20,8 +22,13 @@ def checker(function: Checker) -> Checker:
     return function
 
 
-def judge(history: History) -> dict[str, list[str]]:
-    return {name: list(check(history)) for name, check in CHECKERS.items()}
+def judge(history: History, required: Collection[str] = ()) -> dict[str, list[str]]:
+    """A `required` checker also fails if the history has none of its CASES."""
+    found = {name: list(check(history)) for name, check in CHECKERS.items()}
+    for name in required:
+        if not CASES[name](history):
+            found[name].append("it had nothing to judge")
+    return found
 
 
 @checker
@@ -74,7 +81,7 @@ def keyed_once(history: History) -> Iterator[str]:
 
 @checker
 def fail_static(history: History) -> Iterator[str]:
-    return _failures_under(history, lambda fault: role(fault.target) in CONTROL_PLANE)
+    return _failures_under(history, lambda fault, _: role(fault.target) in CONTROL_PLANE)
 
 
 @checker
@@ -87,7 +94,10 @@ def converges(history: History) -> Iterator[str]:
 @checker
 def limit_holds(history: History) -> Iterator[str]:
     for limit in history.limits:
-        undisturbed = [call for call in history.to(limit.capability) if not history.during(call)]
+        under_it = (
+            call for call in history.to(limit.capability) if limit.since <= call.sent <= call.ended <= limit.until
+        )
+        undisturbed = [call for call in under_it if not history.bearing_on(call)]
         if excess := over_limit(history, limit, undisturbed):
             yield f"{limit.capability} went {excess} over its limit"
 
@@ -108,7 +118,7 @@ def fair_blame(history: History) -> Iterator[str]:
 
 @checker
 def clean_exit(history: History) -> Iterator[str]:
-    yield from _failures_under(history, lambda fault: fault.kind == "restart")
+    yield from _failures_under(history, lambda fault, call: fault.kind in GRACEFUL and not _outlasts(call, fault))
     for fault in history.faults:
         # etcd ends a graceful stop by raising the signal again.
         if fault.exit_status and role(fault.target) != "etcd":
@@ -119,7 +129,6 @@ def clean_exit(history: History) -> Iterator[str]:
 def nothing_lost(history: History) -> Iterator[str]:
     for call in history.tasks():
         order, state = call.order, history.stored.get(call.task_id)
-        allowed_from = {"": -math.inf, "approve": call.decided, "reject": math.inf}[order.decision]
         if state is None:
             yield f"the ledger has no task for {call}"
         elif state not in ("COMPLETED", "FAILED"):
@@ -128,10 +137,8 @@ def nothing_lost(history: History) -> Iterator[str]:
             yield f"the task of {call} is {state}, and its callbacks said {told or 'nothing'}"
         elif not call.code or (call.code == "OK") != (state == "COMPLETED"):
             yield f"the task of {call} is {state}, which its caller did not learn"
-        elif call.code == "EXPIRED":
+        elif call.code == "EXPIRED" and order.decision != "ignore":
             yield f"{call}: it was left waiting"
-        elif any(run.started < allowed_from for run in history.runs(call)):
-            yield f"{call} ran without approval"
         elif (call.code == "DENIED") != (order.decision == "reject"):
             yield f"{call}, though the decision was {order.decision or 'never asked for'}"
 
@@ -147,9 +154,129 @@ def no_entry(history: History) -> Iterator[str]:
                 yield f"{name} shows in {place}"
 
 
-def _failures_under(history: History, is_harmless: Callable[[Fault], bool]) -> Iterator[str]:
+@checker
+def approved_first(history: History) -> Iterator[str]:
+    for call, run in _gated_runs(history):
+        if not call.order.decision.startswith("approve") or run.started < call.decided:
+            yield f"{call} ran on {run.instance} without approval"
+
+
+def _gated_runs(history: History) -> list[tuple[Call, Execution]]:
+    """The runs that a router sent while it certainly had an approval rule for them."""
+    gated = {gate.capability for gate in history.gates}
+    return [
+        (call, run)
+        for call in history.calls
+        if (capability := call.order.nested or call.order.capability) in gated
+        for run in history.runs(call)
+        for gate in history.gates
+        if gate.capability == capability and gate.since + DELIVERY_SECONDS < run.started < gate.until
+        # A fault can keep a call that was sent before the rule on its way for longer.
+        if call.sent > gate.since + DELIVERY_SECONDS or not _struck_its_way(history, call)
+    ]
+
+
+@checker
+def no_late_run(history: History) -> Iterator[str]:
+    for call in history.calls:
+        if call.order.write and call.code != "OK":
+            # Any repeat of a keyed write, or of a submit, may be the one that runs.
+            sends = [call] if call.task_id else call.sends or [call]
+            for run in history.runs(call):
+                if not any(run.started <= send.ended or _leaves_open(history, send) for send in sends):
+                    yield f"{call}; it ran {run.started - call.ended:.2f} s later"
+
+
+def _leaves_open(history: History, send: Call) -> bool:
+    """Whether its caller must reckon with a run that starts after the ending."""
+    if send.code == "OUTCOME_UNKNOWN" and send.order.decision == "approve late":
+        # Its request for approval ends with it, unless a fault keeps that news back.
+        return _struck_its_way(history, send)
+    return send.code in ("OK", "OUTCOME_UNKNOWN")
+
+
+def _approved_after_their_end(history: History) -> list[Call]:
+    return [call for call in history.calls if call.ended < call.decided < math.inf and call.code != "OK"]
+
+
+@checker
+def own_answer(history: History) -> Iterator[str]:
+    for call in history.calls:
+        if others := {send.answer_for for send in call.sends} - {None, call.id}:
+            yield f"{call} got the answer of {history.calls[others.pop()]}"
+
+
+def _answered_twins(history: History) -> list[Call]:
+    """Calls that shared their key with another request, where both were answered."""
+    return [
+        call for call in history.calls if call.order.borrows and call.code == history.calls[call.id - 1].code == "OK"
+    ]
+
+
+@checker
+def fair_queues(history: History) -> Iterator[str]:
+    for backlog, call in _bystanders(history):
+        if not any(run.started < backlog.released for run in history.runs(call)):
+            yield f"{call} had not started after {backlog.released - call.sent:.0f} s behind {backlog.name}"
+
+
+def _bystanders(history: History) -> list[tuple[Backlog, Call]]:
+    return [
+        (backlog, call)
+        for backlog in history.backlogs
+        for call in backlog.bystanders
+        if call.task_id and not any(fault.began < backlog.released for fault in history.bearing_on(call))
+    ]
+
+
+@checker
+def safe_drain(history: History) -> Iterator[str]:
+    for call, stop in _outlasting_a_drain(history):
+        if call.failed:
+            yield f"{call}, though it would have survived kill -9 in place of {stop}"
+
+
+def _outlasting_a_drain(history: History) -> list[tuple[Call, Fault]]:
+    """Calls that ran from before a graceful stop until after its drain, met no other fault, and survive a kill."""
+    shortest = min((fault.drain_seconds for fault in history.faults), default=math.inf)
+    return [
+        (call, stop)
+        for call in history.calls
+        if call.ended - call.sent > shortest and len(faults := history.bearing_on(call)) == 1
+        if (stop := faults[0]).kind in GRACEFUL and _outlasts(call, stop)
+        if any(run.started < stop.began and _survives_kill(call, run, stop.target) for run in history.runs(call))
+    ]
+
+
+def _survives_kill(call: Call, run: Execution, target: str) -> bool:
+    order, is_router = call.order, role(target) == "router"
+    if order.write:
+        # Another router asks the SDK instance for the answer.
+        return is_router and role(run.instance) == "sdk" and bool(order.task or order.repeats) and not order.chunks
+    return (is_router or run.instance == target) and bool(order.task or not call.parts)
+
+
+def _outlasts(call: Call, stop: Fault) -> bool:
+    return call.ended >= stop.began + stop.drain_seconds
+
+
+def _struck_its_way(history: History, call: Call) -> bool:
+    return any(role(fault.target) not in (*CONTROL_PLANE, "ledger") for fault in history.bearing_on(call))
+
+
+CASES: dict[str, Callable[[History], Sequence[object]]] = {
+    "approved-first": _gated_runs,
+    "no-late-run": _approved_after_their_end,
+    "own-answer": _answered_twins,
+    "fair-queues": _bystanders,
+    "safe-drain": _outlasting_a_drain,
+}
+"""For the checkers that ordinary traffic gives nothing to do: the cases that put them to the test."""
+
+
+def _failures_under(history: History, is_harmless: Callable[[Fault, Call], bool]) -> Iterator[str]:
     for call in history.failures():
-        if (faults := history.during(call)) and all(map(is_harmless, faults)):
+        if (faults := history.during(call)) and all(is_harmless(fault, call) for fault in faults):
             yield f"{call}, during {_names(faults)}"
 
 

@@ -1,12 +1,12 @@
 """Callers that need the ledger: they repeat writes under one key, and submit tasks and wait for their endings."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from time import monotonic
 
 import aiohttp
 
-from agentreach import ReachError
+from agentreach import ApprovalPending, ReachError
 from tests.faults.callers import Callers, end, key_of, payload_of, receive
 from tests.faults.desk import Desk
 from tests.faults.history import Call
@@ -15,8 +15,10 @@ _PAGE = 1000
 
 
 class DurableCallers(Callers):
-    def __init__(self, routers: Sequence[str], urls: Sequence[str], token: str, desk: Desk) -> None:
-        super().__init__(routers, urls, token)
+    def __init__(
+        self, routers: Sequence[str], urls: Sequence[str], tokens: Mapping[tuple[str, str], str], desk: Desk
+    ) -> None:
+        super().__init__(routers, urls, tokens)
         self._desk = desk
 
     async def make(self, call: Call) -> None:
@@ -30,7 +32,7 @@ class DurableCallers(Callers):
             elif failed := next((send for send in call.sends if send.code != "OK"), None):
                 raise ReachError(failed.code, failed.message, retryable=failed.retryable)
             else:
-                call.parts, call.garbled = 1, any(send.garbled for send in call.sends)
+                call.parts = 1
         except ReachError as error:
             return end(call, error)
         return end(call)
@@ -46,7 +48,7 @@ class DurableCallers(Callers):
             return send
         callback = self._desk.callback_url if order.task == "callback" else None
         try:
-            task = await self._clients[order.router].submit(
+            task = await self._client(order).submit(
                 order.capability,
                 payload_of(send),
                 callback=callback,
@@ -60,13 +62,30 @@ class DurableCallers(Callers):
             end(send)
         return send
 
+    async def _by_sdk(self, call: Call, payload: object) -> None:
+        try:
+            await super()._by_sdk(call, payload)
+        except ApprovalPending as pending:
+            call.task_id = pending.task.id
+            await self._await_task(call)
+            end(call)
+
     async def _await_task(self, call: Call) -> None:
-        if call.order.task == "await":
-            return receive(call, (await self._clients[None].task(call.task_id)).payload)
-        document = await self._desk.callbacks[call.task_id]
-        if error := document["error"]:
-            raise ReachError(error["code"], error["message"], retryable=error["retryable"])
-        return receive(call, document["payload"])
+        order = call.order
+        task = self._client(order).task(call.task_id)
+        if order.task == "stream":
+            async for chunk in task.stream():
+                receive(call, chunk)
+            return
+        if order.task == "callback":
+            document = await self._desk.callbacks[call.task_id]
+            if error := document["error"]:
+                raise ReachError(error["code"], error["message"], retryable=error["retryable"])
+            reply = document["payload"]
+        else:
+            reply = (await task).payload
+        for part in reply if order.chunks else [reply]:
+            receive(call, part)
 
 
 async def stored_tasks(session: aiohttp.ClientSession, router: str, accepted: Sequence[Call]) -> dict[str, str]:

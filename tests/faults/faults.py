@@ -7,7 +7,7 @@ import random
 from collections.abc import AsyncIterator, Iterator, Sequence
 from time import monotonic
 
-from tests.faults.history import DATABASE, Fault
+from tests.faults.history import DATABASE, GRACEFUL, Fault
 from tests.faults.world import World
 
 KINDS = ("kill", "pause", "restart", "cut", "swallow")
@@ -27,12 +27,12 @@ def shuffled(pairs: Sequence[tuple[str, str]], seed: int) -> Iterator[tuple[str,
     while True:
         for kind, target in draw.sample(pairs, len(pairs)):
             seconds = draw.uniform(*(_LONG_SECONDS if draw.random() < _LONG_SHARE else _SHORT_SECONDS))
-            yield kind, target, 0 if kind == "restart" else seconds
+            yield kind, target, 0 if kind in GRACEFUL else seconds
 
 
 async def inflict(world: World, kind: str, targets: Sequence[str], seconds: float, towards: str = "") -> None:
     """Holds the fault on all targets at once, heals it, and waits for the system to be whole again."""
-    faults = [Fault(kind, target, monotonic()) for target in targets]
+    faults = [Fault(kind, target, monotonic(), drain_seconds=world.drain_seconds[target]) for target in targets]
     world.history.faults += faults
     await asyncio.gather(*(_hold(world, fault, seconds, towards) for fault in faults))
     amiss = await world.settle()
@@ -68,6 +68,8 @@ async def _away(world: World, fault: Fault) -> AsyncIterator[None]:
         await process.kill()
     else:
         fault.exit_status = await process.stop()
+    if fault.kind == "deploy":
+        world.upgrade(process)
     yield
     await process.start(wait=False)
     while process.pid and not await _is_listening(process.address):

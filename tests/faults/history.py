@@ -8,6 +8,9 @@ from typing import Literal
 Door = Literal["sdk", "http", "wire"]
 CONTROL_PLANE = ("etcd", "registry", "governor")
 DATABASE = "database"
+GRACEFUL = ("restart", "deploy")
+DEFAULT_DRAIN_SECONDS = 30
+_SESSIONS = 50
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,8 +23,17 @@ class Order:
     chunks: int = 0
     work: float = 0
     """Seconds that the agent takes."""
-    act: Literal["", "fail", "reject", "show"] = ""
-    """`show` has the agent log all that came with the call."""
+    act: Literal["", "fail", "reject", "show", "throttle"] = ""
+    """`show` has the agent log all that came with the call. `throttle` has it answer 429 while `hold` lasts."""
+    hold: str = ""
+    """A folder. The agent does not finish, or go past its first chunk, while that exists."""
+    padding: int = 0
+    """Bytes added to the payload."""
+    nested: str = ""
+    """The handler passes the call on to this capability. Only the inner run is noted."""
+    tenant: str = "default"
+    caller: str = "load"
+    in_session: bool = False
     timeout: float = 20
     priority: Literal["normal", "high"] = "normal"
     router: int | None = None
@@ -31,14 +43,32 @@ class Order:
     repeats: int = 0
     """Gives it an idempotency key, and sends it this many times, `gap` seconds apart."""
     gap: float = 0
-    task: Literal["", "callback", "await"] = ""
+    twin: "Order | None" = None
+    """Another request that is sent at the same time under the same key."""
+    borrows: Literal["", "key", "key and payload"] = ""
+    """What a twin takes from the call before it. Under the same payload, a mapping must set `id` to `next_id`."""
+    task: Literal["", "callback", "await", "stream"] = ""
     """Submits it as a task, whose ending its caller learns in this way."""
-    decision: Literal["", "approve", "reject"] = ""
-    """What the approver will say."""
+    decision: Literal["", "approve", "reject", "ignore", "approve late"] = ""
+    """What the approver will do if asked. Late is after the call has ended."""
 
     @property
     def is_keyed_write(self) -> bool:
         return bool(self.repeats) and not self.task
+
+    def __str__(self) -> str:
+        traits = {
+            f"of {self.tenant}": self.tenant != "default",
+            "keyed": self.repeats,
+            "streaming": self.chunks,
+            "write" if self.write else "read": True,
+            "task": self.task,
+            "in a session": self.in_session,
+            f"to {self.decision}": self.decision,
+            f"by {self.door}": True,
+        }
+        path = " → ".join(filter(None, (self.capability, self.nested)))
+        return f"{path}: {' '.join(trait for trait, applies in traits.items() if applies)}"
 
 
 @dataclass(slots=True)
@@ -64,6 +94,8 @@ class Call:
     """It had the same key and another payload."""
     answer: str = ""
     """A task's id, or a mark that differs from one execution to the next."""
+    answer_for: int | None = None
+    """The call whose execution made a keyed write's answer."""
     task_id: str = ""
     """Set once the task is accepted."""
     decided: float = math.inf
@@ -73,8 +105,12 @@ class Call:
     def failed(self) -> bool:
         return self.code != "OK" and self.code not in self.order.may_end
 
+    @property
+    def session(self) -> str | None:
+        return f"session-{self.id % _SESSIONS}" if self.order.in_session else None
+
     def __str__(self) -> str:
-        return f"call {self.id} ({self.order.capability} by {self.order.door}) {self.code} {self.message}".strip()
+        return f"call {self.id} ({self.order}) {self.code} {self.message}".strip()
 
 
 @dataclass(slots=True)
@@ -96,6 +132,8 @@ class Fault:
     amiss: list[str] = field(default_factory=list)
     """What was still wrong then."""
     exit_status: int = 0
+    drain_seconds: float = DEFAULT_DRAIN_SECONDS
+    """How long a graceful stop lets the target's calls go on."""
 
     def __str__(self) -> str:
         return f"{self.kind} {self.target}"
@@ -107,6 +145,36 @@ class Limit:
     rate: float = 0
     burst: int = 0
     concurrency: int = 0
+    since: float = -math.inf
+    until: float = math.inf
+
+
+@dataclass(frozen=True, slots=True)
+class Gate:
+    """An approval rule, from when every router was seen to have it until its removal was asked for."""
+
+    capability: str
+    since: float = -math.inf
+    until: float = math.inf
+
+
+@dataclass(slots=True)
+class PolicyChange:
+    name: str
+    began: float
+    in_force: float = math.inf
+    """When every router was seen to have it."""
+    undo_began: float = math.inf
+    undone: float = math.inf
+
+
+@dataclass(frozen=True, slots=True)
+class Backlog:
+    """Tasks that could not finish before `released`, and others' tasks that were submitted behind them."""
+
+    name: str
+    bystanders: list[Call]
+    released: float
 
 
 @dataclass
@@ -116,6 +184,9 @@ class History:
     """By call id."""
     faults: list[Fault] = field(default_factory=list)
     limits: list[Limit] = field(default_factory=list)
+    gates: list[Gate] = field(default_factory=list)
+    changes: list[PolicyChange] = field(default_factory=list)
+    backlogs: list[Backlog] = field(default_factory=list)
     offers: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
     """The instances of each capability."""
     held: dict[str, float] = field(default_factory=dict)
@@ -137,6 +208,11 @@ class History:
     def during(self, call: Call) -> list[Fault]:
         return [fault for fault in self.faults if fault.began <= call.ended and call.sent <= fault.settled]
 
+    def bearing_on(self, call: Call) -> list[Fault]:
+        """The faults during a call, without those of agents that have no part in it."""
+        own = {name for each in (call.order.capability, call.order.nested) for name in self.offers.get(each, ())}
+        return [fault for fault in self.during(call) if fault.target in own or not is_agent(fault.target)]
+
     def failures(self) -> list[Call]:
         return [call for call in self.calls if call.failed]
 
@@ -152,3 +228,7 @@ class History:
 
 def role(process: str) -> str:
     return process.partition("-")[0]
+
+
+def is_agent(process: str) -> bool:
+    return role(process) in ("sdk", "http")

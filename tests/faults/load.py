@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import math
 import random
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 from time import monotonic
 
 from tests.faults.callers import Callers
@@ -28,6 +28,10 @@ class Load:
         call = self._open[task]
         await asyncio.wait([task], timeout=order.timeout + _OVERDUE_SECONDS)
         return call
+
+    def start(self, orders: Iterable[Order]) -> list[Call]:
+        """Sends them all now, and waits for none."""
+        return [self._open[self._start(order)] for order in orders]
 
     @contextlib.asynccontextmanager
     async def steady(self, mix: Mapping[Order, float], rate: float, most_open: float = math.inf) -> AsyncIterator[None]:
@@ -70,6 +74,8 @@ class Load:
         task = asyncio.create_task(self._callers.make(call))
         self._open[task] = call
         task.add_done_callback(self._open.pop)
+        if order.twin is not None:
+            self._start(order.twin)
         return task
 
     async def _pace(self, mix: Mapping[Order, float], rate: float, most_open: float) -> None:

@@ -10,7 +10,7 @@ from tests.faults.checkers import judge
 from tests.faults.faults import KINDS, inflict, schedule
 from tests.faults.history import Limit, Order, role
 from tests.faults.scenarios import ledger
-from tests.faults.scenarios.outages import CHAOS, MIX
+from tests.faults.scenarios.outages import MIX, PLAN
 from tests.faults.world import AgentPlan, Plan, World
 
 # Its first six faults are of every kind, and strike every kind of process.
@@ -18,7 +18,7 @@ SEED = 833
 
 
 async def test_the_guarantees_hold_through_a_short_seeded_run(tmp_path):
-    world = World(CHAOS.plan, tmp_path, SEED)
+    world = World(replace(PLAN, relayed=True), tmp_path, SEED)
     async with world.running(), world.load.steady(MIX, rate=150):
         for kind, target, _ in itertools.islice(schedule(list(world.processes), SEED), 6):
             await asyncio.sleep(0.3)

@@ -11,7 +11,7 @@ import aiohttp
 import uvloop
 from aiohttp import web
 
-from tests.faults.agents.work import HEARTBEAT_SECONDS, Setup, Worker, reply_to
+from tests.faults.agents.work import HEARTBEAT_SECONDS, Setup, Worker, is_held, reply_to
 
 _QUIET_SECONDS = 0.5
 
@@ -49,6 +49,8 @@ class HttpAgent:
     async def _answer(self, request: web.Request) -> web.StreamResponse:
         self._calls += 1
         payload = await request.json()
+        if payload["act"] == "throttle" and is_held(payload):
+            return web.Response(status=429)
         await self._worker.run(payload, request.headers)
         if not payload["chunks"]:
             return web.json_response(reply_to(payload), status={"reject": 400, "fail": 500}.get(payload["act"], 200))
@@ -65,6 +67,7 @@ class HttpAgent:
         setup = self._setup
         description = {
             "name": setup.name,
+            "version": setup.version,
             "endpoint": f"http://{setup.advertise}/",
             "heartbeat_seconds": HEARTBEAT_SECONDS,
             **({"max_concurrency": setup.max_concurrency} if setup.max_concurrency else {}),

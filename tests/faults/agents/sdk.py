@@ -3,7 +3,7 @@
 from collections.abc import AsyncIterator
 from typing import Any
 
-from agentreach import Agent, CallContext, Rejected
+from agentreach import Agent, CallContext, ReachError, Rejected
 from tests.faults.agents.work import HEARTBEAT_SECONDS, Setup, Worker, reply_to
 
 
@@ -11,6 +11,8 @@ def main(setup: Setup) -> None:
     worker = Worker(setup.journal)
 
     async def answer(payload: Any, ctx: CallContext) -> list[object]:
+        if inner := payload.pop("nested", None):
+            return await _pass_on(inner, payload, ctx)
         await worker.run(payload, ctx.envelope)
         if payload["act"] == "reject":
             raise Rejected("as asked")
@@ -25,6 +27,8 @@ def main(setup: Setup) -> None:
 
     agent = Agent(
         setup.name,
+        version=setup.version,
+        drain_seconds=setup.drain_seconds,
         heartbeat_seconds=HEARTBEAT_SECONDS,
         max_concurrency=setup.max_concurrency or None,
         listen=f"127.0.0.1:{setup.port}",
@@ -33,6 +37,15 @@ def main(setup: Setup) -> None:
     for name in (*setup.reads, *setup.writes):
         agent.capability(name, idempotent=name in setup.reads)(stream if name.endswith("stream") else answer)
     agent.run()
+
+
+async def _pass_on(capability: str, payload: Any, ctx: CallContext) -> Any:
+    try:
+        return (await ctx.call(capability, payload)).payload
+    except ReachError as error:
+        if error.code == "DENIED":
+            raise Rejected("the approver said no") from None
+        raise
 
 
 if __name__ == "__main__":

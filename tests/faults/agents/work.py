@@ -1,6 +1,7 @@
 """What both kinds of agent do with a call, and the journal in which they note it first."""
 
 import asyncio
+import contextlib
 import json
 import os
 import secrets
@@ -24,6 +25,8 @@ class Setup:
     reads: list[str]
     writes: list[str]
     max_concurrency: int
+    drain_seconds: float
+    version: str
     port: int
     advertise: str
     journal: str
@@ -43,6 +46,8 @@ class Worker:
         self._note("started", payload)
         if payload["act"] == "show":
             print(request, flush=True)
+        if "hold" in payload and not (payload["chunks"] or payload["act"]):
+            await _wait_for_release(payload)
         if payload["work"]:
             await asyncio.sleep(payload["work"])
             self._note("finished", payload)
@@ -51,9 +56,24 @@ class Worker:
         for number in range(payload["chunks"]):
             yield [payload["id"], number]
             await asyncio.sleep(0.02)
+            if "hold" in payload:
+                await _wait_for_release(payload)
 
     def _note(self, event: str, payload: dict[str, Any]) -> None:
         os.write(self._journal, f"{event} {payload['id']} {monotonic()}\n".encode())
+
+
+def is_held(payload: dict[str, Any]) -> bool:
+    """It leaves a file in the hold's folder, by which the suite sees that the call has come this far."""
+    with contextlib.suppress(FileNotFoundError):
+        Path(payload["hold"], str(payload["id"])).touch()
+        return True
+    return False
+
+
+async def _wait_for_release(payload: dict[str, Any]) -> None:
+    while is_held(payload):
+        await asyncio.sleep(0.1)
 
 
 def reply_to(payload: dict[str, Any]) -> list[object]:

@@ -1,9 +1,9 @@
 """The scenarios, in the order in which they run."""
 
-from tests.faults.scenarios import behind_firewall, breaker, ledger, limits, long_task, outages, overload
+from tests.faults.scenarios import behind_firewall, breaker, chaos, ledger, limits, long_task, outages, overload
 
 SCENARIOS = {
-    "chaos": outages.CHAOS,
+    "chaos": chaos.CHAOS,
     "rolling-restart": outages.ROLLING_RESTART,
     "kill-one": outages.KILL_ONE,
     "control-plane-down": outages.CONTROL_PLANE_DOWN,

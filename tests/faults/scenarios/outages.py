@@ -3,9 +3,8 @@
 import asyncio
 import random
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
 
-from tests.faults.faults import inflict, schedule
+from tests.faults.faults import inflict
 from tests.faults.history import CONTROL_PLANE, History, Order, role
 from tests.faults.scenario import Figure, Options, Scenario
 from tests.faults.scenarios import ledger
@@ -46,34 +45,7 @@ MIX = {
 # One call in fifty needs the ledger.
 _MIX_WITH_LEDGER = MIX | {order: weight / 50 for order, weight in ledger.MIX.items()}
 _PLAN_WITH_LEDGER = Plan((*_AGENTS, *ledger.AGENTS), _POLICY | ledger.POLICY, database="postgresql")
-_GAP_SECONDS = 0.3
-
-
-async def _chaos(world: World, options: Options) -> None:
-    async with world.load.steady(MIX, options.rate):
-        for kind, target, seconds in schedule(list(world.processes), options.seed):
-            await asyncio.sleep(_GAP_SECONDS)
-            if len(world.history.faults) >= options.faults and len(world.history.calls) >= options.calls:
-                break
-            await inflict(world, kind, [target], seconds)
-
-
-def _measure_chaos(history: History, options: Options) -> Iterator[Figure]:
-    calls = history.calls
-    yield Figure("Calls", len(calls), target=("≥", options.calls))
-    yield Figure("Faults", len(history.faults), target=("≥", options.faults))
-    meant = [call for call in calls if not call.order.may_end]
-    yield Figure("Calls that succeeded", 100 * sum(call.code == "OK" for call in meant) / len(meant), "%", ("≥", 99))
-    unknown = [call for call in meant if call.code == "OUTCOME_UNKNOWN"]
-    stray = sum(not (call.order.write and history.during(call)) for call in unknown)
-    yield Figure("Calls that ended unknown", len(unknown))
-    yield Figure("  other than writes in flight at a fault", stray, target=("=", 0))
-    unended = sum(not call.code or call.end_frames > 1 for call in calls)
-    yield Figure("Calls with no ending, or two", unended, target=("=", 0))
-    yield Figure("Calls whose end frames were counted on the wire", sum(call.end_frames > 0 for call in calls))
-    doubled = sum(call.order.write and len(history.runs(call)) > 1 for call in calls)
-    yield Figure("Writes run twice", doubled, target=("=", 0))
-    yield _slowest_recovery(history)
+_GAP_SECONDS = 0.6
 
 
 async def _rolling_restart(world: World, options: Options) -> None:
@@ -98,7 +70,7 @@ async def _each_in_turn(
 ) -> None:
     async with world.load.steady(mix, options.rate):
         for name in names:
-            await asyncio.sleep(2 * _GAP_SECONDS)
+            await asyncio.sleep(_GAP_SECONDS)
             await inflict(world, kind, [name], 0)
 
 
@@ -122,16 +94,15 @@ def _measure_no_failure(history: History, options: Options) -> Iterator[Figure]:
     yield Figure("Calls", len(history.calls))
     yield Figure("Processes stopped", len(history.faults))
     yield Figure("Longest time away", round(max(fault.healed - fault.began for fault in history.faults), 1), " s")
-    yield _slowest_recovery(history)
+    yield slowest_recovery(history)
     yield Figure("Failed calls", len(history.failures()), target=("=", 0))
 
 
-def _slowest_recovery(history: History) -> Figure:
+def slowest_recovery(history: History) -> Figure:
     seconds = max((fault.settled - fault.healed for fault in history.faults), default=0)
     return Figure("Longest time from a fault's end until all was whole", round(seconds, 1), " s")
 
 
-CHAOS = Scenario(replace(PLAN, relayed=True), _chaos, _measure_chaos)
 ROLLING_RESTART = Scenario(_PLAN_WITH_LEDGER, _rolling_restart, _measure_restarts)
 KILL_ONE = Scenario(PLAN, _kill_one, _measure_kills)
 CONTROL_PLANE_DOWN = Scenario(PLAN, _control_plane_down, _measure_no_failure)
