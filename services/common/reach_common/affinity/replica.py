@@ -29,7 +29,7 @@ class Peer:
     def __init__(self, table: Table) -> None:
         self._table = table
         self._backlog = deque(table.keys())
-        self._changed: set[int] = set()
+        self._changed: deque[int] = deque()
         self.wake = asyncio.Event()
         self.has_sent_all = False
 
@@ -38,15 +38,15 @@ class Peer:
         return not self._changed and not self._backlog
 
     def note(self, key: int) -> None:
-        self._changed.add(key)
+        self._changed.append(key)
         # A peer that has stopped reading must not cost ever more memory.
         if len(self._changed) > self._table.limit:
-            self._backlog, self._changed = deque(self._table.keys()), set()
+            self._backlog, self._changed = deque(self._table.keys()), deque()
 
     def next_update(self, now: float) -> AffinityUpdate | None:
         if self.is_up_to_date:
             return None
-        keys = [self._changed.pop() for _ in range(min(BATCH, len(self._changed)))]
+        keys = [self._changed.popleft() for _ in range(min(BATCH, len(self._changed)))]
         keys += [self._backlog.popleft() for _ in range(min(BATCH - len(keys), len(self._backlog)))]
         rows = defaultdict[Owner, list[tuple[int, int, int, float, float]]](list)
         for key in keys:
