@@ -222,6 +222,18 @@ def test_a_rollout_stands_in_for_the_split():
     assert not findings(ROLLOUT_STATE_RUNNING, 1) and not findings(ROLLOUT_STATE_PROMOTED, 1)
 
 
+def test_a_finished_rollout_keeps_a_later_version_idle_only_while_its_own_version_runs():
+    def findings(*versions):
+        rollout = Rollout(capability="pay", version="v2", steps=[100], state=ROLLOUT_STATE_PROMOTED)
+        rollout.baseline.add(version="v1", weight=1)
+        fleet = [instance("bank", "pay", version=version) for version in versions]
+        return [each for check in ("empty-split", "idle-version") for each in found(check, *fleet, rollouts=[rollout])]
+
+    (idle,) = findings("v1", "v2", "v3")
+    assert "v3 gets no calls" in idle.problem and "reach rollout start pay --to v3" in idle.fix
+    assert not findings("v3") and not findings("v1", "v3") and not findings("v1") and not findings("v1", "v2")
+
+
 @pytest.mark.parametrize("own", ["", "region{}"], ids=["all alike", "nearly alike"])
 def test_the_work_grows_in_step_with_the_fleet(own):
     def steps(size):

@@ -185,7 +185,7 @@ async def test_the_doctor_reads_real_traffic(cli, tenant):
     await cli.ok("apply", "-f", "-", stdin=f"capabilities: {{{rules}}}".encode())
     await asyncio.gather(*(tenant.client.call("pay", idempotency_key=f"order-{n}") for n in range(5)))
     await tenant.stored(5)
-    assert "No findings from 8 checks of 3 agents and 5 calls" in await cli.ok("doctor", "--strict")
+    assert "No findings from 9 checks of 3 agents and 5 calls" in await cli.ok("doctor", "--strict")
 
     async def keep_booking():
         async with asyncio.TaskGroup() as calls:

@@ -23,7 +23,8 @@ class Quota:
         bucket.refill(now)
         returned = min(report.returned, self._loans[router])
         self._lend(router, -min(report.spent + returned, self._loans[router]))
-        bucket.level += returned
+        bucket.level += returned + report.refunded
+        bucket.refill(now)
         if report.revision >= self._revision:
             self._revision = report.revision
             bucket.resize(report.per_second, report.burst, now)

@@ -6,10 +6,12 @@ from collections import Counter
 
 from agentreach.errors import ReachError
 from agentreach.v1.admin_pb2 import EndRolloutRequest, StartRolloutRequest
-from agentreach.v1.rollout_pb2 import ROLLOUT_STATE_ABORTED, ROLLOUT_STATE_RUNNING, Rollout, VersionShare
+from agentreach.v1.registry_pb2 import Instance
+from agentreach.v1.rollout_pb2 import ROLLOUT_STATE_ABORTED, ROLLOUT_STATE_REVERTED, ROLLOUT_STATE_RUNNING, Rollout
 from reach_common import audit, etcd, keys, names, rollouts
 from reach_common.directory import Directory
 from reach_common.durable import Durable, Step
+from reach_common.policy import Share
 from reach_common.principals import Principal
 from reach_registry.instances import Instances
 
@@ -17,6 +19,7 @@ _DEFAULT_STEPS = (10, 50, 100)
 _DEFAULT_STEP_CALLS = 100
 _DEFAULT_STEP_SECONDS = 30
 _MAX_STEPS = 20
+_MAX_BARRED = 100
 
 
 class Rollouts:
@@ -36,8 +39,7 @@ class Rollouts:
                 raise ReachError(
                     "INVALID", f"a rollout of {capability} to {earlier.version} is running; abort it first"
                 )
-            rollout.ClearField("baseline")
-            rollout.baseline.extend(self._baseline(tenant, capability, rollout.version, earlier))
+            self._place_other_versions(tenant, rollout, earlier)
             record = audit.record(author, tenant, "rollout.start", capability, f"to {rollout.version}")
             return [etcd.put(keys.rollout(tenant, capability), rollout.SerializeToString()), record]
 
@@ -56,6 +58,7 @@ class Rollouts:
             action = "rollout.clear" if request.clear else "rollout.abort"
             record = audit.record(author, author.tenant, action, capability, f"to {rollout.version}")
             if request.clear:
+                self._check_clear(author.tenant, rollout)
                 return [etcd.delete(key), record]
             if not rollouts.percentage(rollout):
                 return []
@@ -73,30 +76,61 @@ class Rollouts:
             raise ReachError("INVALID", f"{capability} is forwarded; its versions are those of {chain[-1]}")
         return chain[0]
 
-    def _baseline(self, tenant: str, capability: str, version: str, earlier: Rollout | None) -> list[VersionShare]:
-        """How the other versions share calls now: by the last rollout, the policy, or their instances."""
-        policy = self._directory.policy(tenant)
-        entry = policy.capabilities.get(capability)
-        shares = rollouts.split(earlier) if earlier is not None else entry.split if entry else []
-        baseline = [
-            VersionShare(agent=share.agent or "", version=share.version, weight=share.weight)
-            for share in shares
-            if share.weight and share.version != version
-        ]
-        if not shares:
-            weights: Counter[str] = Counter()
-            offered = set(policy.capabilities)
-            for record in (*self._instances.of_tenant(tenant), *self._directory.systems(tenant)):
-                agent = record.instance.agent
-                offered.update(each.id for each in agent.capabilities)
-                if any(policy.canonical.get(each.id, each.id) == capability for each in agent.capabilities):
-                    weights[agent.version] += 0 if record.instance.draining else agent.weight
-            if not weights and capability not in offered:
-                raise ReachError("NOT_FOUND", f"no agent offers {capability}{names.did_you_mean(capability, offered)}")
-            baseline = [VersionShare(version=old, weight=n) for old, n in weights.items() if n and old != version]
-        if not baseline:
+    def _place_other_versions(self, tenant: str, rollout: Rollout, earlier: Rollout | None) -> None:
+        """They go on sharing calls as they do now: by the last rollout, the policy, or their instances."""
+        capability, version = rollout.capability, rollout.version
+        running, shares = self._running(tenant, capability), self._policy_split(tenant, capability)
+        if not running and not earlier and capability not in (offered := self._offered(tenant)):
+            raise ReachError("NOT_FOUND", f"no agent offers {capability}{names.did_you_mean(capability, offered)}")
+        if earlier is not None:
+            shares, barred = rollouts.split(earlier, running), rollouts.barred(earlier)
+        else:
+            barred = sorted({share.version for share in shares} - _weighted(shares))
+        rollout.barred[:] = [each for each in barred if each != version][-_MAX_BARRED:]
+        rollout.ClearField("baseline")
+        for share in shares:
+            if share.weight and share.version != version:
+                rollout.baseline.add(agent=share.agent or "", version=share.version, weight=share.weight)
+        for other in sorted(running.keys() - _weighted(shares) - {version, *barred}):
+            rollout.baseline.add(version=other, weight=0 if shares else running[other])
+        if not any(share.weight for share in rollout.baseline):
             raise ReachError("INVALID", f"no version but {version} serves {capability}, so there is none to go back to")
-        return baseline
+
+    def _check_clear(self, tenant: str, rollout: Rollout) -> None:
+        """Only the record keeps a reverted version from serving."""
+        capability = rollout.capability
+        running, shares = self._running(tenant, capability), self._policy_split(tenant, capability)
+        for version in rollouts.barred(rollout) if rollout.state == ROLLOUT_STATE_REVERTED else rollout.barred:
+            if running[version] and (not shares or version in _weighted(shares)):
+                raise ReachError(
+                    "INVALID",
+                    f"{version} would serve {capability} again, though a rollout took it back; stop or drain its "
+                    "instances first, or apply a split that names the versions to serve",
+                )
+
+    def _policy_split(self, tenant: str, capability: str) -> list[Share]:
+        entry = self._directory.policy(tenant).capabilities.get(capability)
+        return entry.split if entry else []
+
+    def _running(self, tenant: str, capability: str) -> Counter[str]:
+        """Each version's weight: that of its instances that are not draining."""
+        canonical, weights = self._directory.policy(tenant).canonical, Counter[str]()
+        for instance in self._all_instances(tenant):
+            offers = () if instance.draining else instance.agent.capabilities
+            if any(canonical.get(each.id, each.id) == capability for each in offers):
+                weights[instance.agent.version] += instance.agent.weight
+        return weights
+
+    def _offered(self, tenant: str) -> set[str]:
+        offers = (each.id for instance in self._all_instances(tenant) for each in instance.agent.capabilities)
+        return {*self._directory.policy(tenant).capabilities, *offers}
+
+    def _all_instances(self, tenant: str) -> list[Instance]:
+        return [record.instance for record in (*self._instances.of_tenant(tenant), *self._directory.systems(tenant))]
+
+
+def _weighted(shares: list[Share]) -> set[str]:
+    return {share.version for share in shares if share.weight}
 
 
 def _new_rollout(request: StartRolloutRequest, author: str) -> Rollout:

@@ -110,3 +110,37 @@ async def test_a_rollout_survives_a_governor_failover():
         ]
         await stack.processes[leader].kill()
         assert (await drive(reach, stack.control, has_ended)).state == RolloutState.ROLLOUT_STATE_PROMOTED
+
+
+async def deploy(team, version):
+    """An instance that the test stops with `await instance.aclose()`."""
+    instance = await team.exits.enter_async_context(contextlib.AsyncExitStack())
+    await instance.enter_async_context(quoter(team.stack, version, fails_every=version == "bad", token=team.token))
+    await team.stack.synced()
+    return instance
+
+
+async def roll_out(team, version, steps=(100,)):
+    calls = 100 if version == "bad" else 0
+    await team.admin("start_rollout", "quote", version, steps=steps, step_calls=calls, step_seconds=0)
+    await drive(team.reach, team.control, has_ended)
+
+
+async def serving(team):
+    await team.stack.synced()
+    return set(await versions(team.reach, 10))
+
+
+async def test_a_reverted_version_is_not_let_in_again_by_clearing(team):
+    await deploy(team, "v1")
+    bad = await deploy(team, "bad")
+    await roll_out(team, "bad", [50, 100])
+    with pytest.raises(ReachError, match=r"INVALID.*bad would serve quote again"):
+        await team.admin("end_rollout", "quote", clear=True)
+    await deploy(team, "v3")
+    await roll_out(team, "v3")
+    with pytest.raises(ReachError, match=r"INVALID.*bad would serve quote again"):
+        await team.admin("end_rollout", "quote", clear=True)
+    await bad.aclose()
+    await team.admin("end_rollout", "quote", clear=True)
+    assert await serving(team) == {"v1", "v3"}

@@ -111,7 +111,7 @@ def abort(connection: Connection, capability: Capability, as_json: AsJson = Fals
 @rollout.command()
 @connected
 def clear(connection: Connection, capability: Capability, as_json: AsJson = False) -> None:
-    """Remove a rollout, so that the policy's split applies again."""
+    """Remove a rollout, so that the policy's split applies again. Refused if a reverted version would serve."""
     with connection.control() as control:
         cleared = control.end_rollout(capability, clear=True)
     if as_json:

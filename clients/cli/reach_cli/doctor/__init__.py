@@ -12,6 +12,7 @@ Check = Callable[[Survey], Iterable[Advice]]
 # In the order of their urgency.
 _CHECKS: dict[str, Check] = {
     "empty-split": splits.without_instance,
+    "idle-version": splits.held_back,
     "growing-queue": queues.growing_while_idle,
     "tight-timeout": traffic.tight_timeouts,
     "timestamp-keys": traffic.timestamp_keys,

@@ -1,7 +1,8 @@
-"""Finds shares of a split that no instance can take."""
+"""Finds shares of a split that no instance can take, and versions that a finished rollout keeps idle."""
 
 from collections.abc import Iterator
 
+from agentreach.v1.rollout_pb2 import ROLLOUT_STATE_RUNNING
 from reach_cli.doctor.advice import Advice
 from reach_cli.phrases import listed, words
 from reach_cli.survey import Survey
@@ -12,7 +13,7 @@ _LEAST_WEIGHT = 1e-6
 
 
 def without_instance(survey: Survey) -> Iterator[Advice]:
-    rolling = {rollout.capability: rollouts.split(rollout) for rollout in survey.rollouts}
+    rolling = {each.capability: rollouts.split(each, _versions(survey, each.capability)) for each in survey.rollouts}
     splits = {id: rules.split for id, rules in survey.policy.capabilities.items()} | rolling
     for id, split in sorted(splits.items()):
         running = {(offer.agent.name, offer.agent.version) for offer in survey.offers.get(id, ())}
@@ -38,6 +39,25 @@ def without_instance(survey: Survey) -> Iterator[Advice]:
                 f"{version}, which has no instance. {effect}{present}",
                 f"Start an instance of {version}, or {removal}.",
             )
+
+
+def held_back(survey: Survey) -> Iterator[Advice]:
+    for rollout in survey.rollouts:
+        id, running = rollout.capability, _versions(survey, rollout.capability)
+        if rollout.state == ROLLOUT_STATE_RUNNING or not (split := rollouts.split(rollout, running)):
+            continue
+        for version in sorted(running - rollouts.known(rollout) - {share.version for share in split}):
+            serving = listed({_named(share.version) for share in split if share.weight and share.version in running})
+            yield Advice(
+                [id],
+                f"{_named(version)} gets no calls to {id}: the finished rollout of {rollout.version} holds for as long "
+                f"as {serving} has an instance.",
+                f"Run `reach rollout start {id} --to {version}`, or stop {serving}, or run `reach rollout clear {id}`.",
+            )
+
+
+def _versions(survey: Survey, capability: str) -> set[str]:
+    return {offer.agent.version for offer in survey.offers.get(capability, ())}
 
 
 def _named(version: str) -> str:

@@ -124,6 +124,7 @@ class QuotaReport(_message.Message):
     DEBT_FIELD_NUMBER: _builtins.int
     ASK_FIELD_NUMBER: _builtins.int
     WAITING_FIELD_NUMBER: _builtins.int
+    REFUNDED_FIELD_NUMBER: _builtins.int
     key: _builtins.str
     per_second: _builtins.float
     burst: _builtins.int
@@ -137,6 +138,8 @@ class QuotaReport(_message.Message):
     ask: _builtins.bool
     """Asks for a grant: a token for each waiting call, and a reserve."""
     waiting: _builtins.int
+    refunded: _builtins.int
+    """Tokens of calls that never ran, which go back into the bucket."""
     def __init__(
         self,
         *,
@@ -149,10 +152,11 @@ class QuotaReport(_message.Message):
         debt: _builtins.float = ...,
         ask: _builtins.bool = ...,
         waiting: _builtins.int = ...,
+        refunded: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["ask", b"ask", "burst", b"burst", "debt", b"debt", "key", b"key", "per_second", b"per_second", "returned", b"returned", "revision", b"revision", "spent", b"spent", "waiting", b"waiting"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["ask", b"ask", "burst", b"burst", "debt", b"debt", "key", b"key", "per_second", b"per_second", "refunded", b"refunded", "returned", b"returned", "revision", b"revision", "spent", b"spent", "waiting", b"waiting"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1b\x61gentreach/v1/rollout.proto\x12\ragentreach.v1\"\xcb\x02\n\x07Rollout\x12\n\n\x02id\x18\x01 \x01(\t\x12\x12\n\ncapability\x18\x02 \x01(\t\x12\x0f\n\x07version\x18\x03 \x01(\t\x12\r\n\x05steps\x18\x04 \x03(\x01\x12\x12\n\nstep_calls\x18\x05 \x01(\r\x12\x14\n\x0cstep_seconds\x18\x06 \x01(\x01\x12-\n\x08\x62\x61seline\x18\x07 \x03(\x0b\x32\x1b.agentreach.v1.VersionShare\x12*\n\x05state\x18\x08 \x01(\x0e\x32\x1b.agentreach.v1.RolloutState\x12\x0c\n\x04step\x18\t \x01(\r\x12\x0e\n\x06reason\x18\n \x01(\t\x12\x0e\n\x06\x61uthor\x18\x0b \x01(\t\x12\x12\n\nstarted_at\x18\x0c \x01(\x01\x12\x12\n\nchanged_at\x18\r \x01(\x01\x12%\n\x07history\x18\x0e \x01(\x0b\x32\x14.agentreach.v1.Tally\">\n\x0cVersionShare\x12\r\n\x05\x61gent\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\t\x12\x0e\n\x06weight\x18\x03 \x01(\x01\"\x97\x01\n\x05Tally\x12\x10\n\x08\x66\x61ilures\x18\x01 \x01(\x04\x12\x12\n\nrejections\x18\x02 \x01(\x04\x12\x36\n\tsuccesses\x18\x03 \x03(\x0b\x32#.agentreach.v1.Tally.SuccessesEntry\x1a\x30\n\x0eSuccessesEntry\x12\x0b\n\x03key\x18\x01 \x01(\r\x12\r\n\x05value\x18\x02 \x01(\x04:\x02\x38\x01*\x9b\x01\n\x0cRolloutState\x12\x1d\n\x19ROLLOUT_STATE_UNSPECIFIED\x10\x00\x12\x19\n\x15ROLLOUT_STATE_RUNNING\x10\x01\x12\x1a\n\x16ROLLOUT_STATE_PROMOTED\x10\x02\x12\x1a\n\x16ROLLOUT_STATE_REVERTED\x10\x03\x12\x19\n\x15ROLLOUT_STATE_ABORTED\x10\x04\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1b\x61gentreach/v1/rollout.proto\x12\ragentreach.v1\"\xdb\x02\n\x07Rollout\x12\n\n\x02id\x18\x01 \x01(\t\x12\x12\n\ncapability\x18\x02 \x01(\t\x12\x0f\n\x07version\x18\x03 \x01(\t\x12\r\n\x05steps\x18\x04 \x03(\x01\x12\x12\n\nstep_calls\x18\x05 \x01(\r\x12\x14\n\x0cstep_seconds\x18\x06 \x01(\x01\x12-\n\x08\x62\x61seline\x18\x07 \x03(\x0b\x32\x1b.agentreach.v1.VersionShare\x12*\n\x05state\x18\x08 \x01(\x0e\x32\x1b.agentreach.v1.RolloutState\x12\x0c\n\x04step\x18\t \x01(\r\x12\x0e\n\x06reason\x18\n \x01(\t\x12\x0e\n\x06\x61uthor\x18\x0b \x01(\t\x12\x12\n\nstarted_at\x18\x0c \x01(\x01\x12\x12\n\nchanged_at\x18\r \x01(\x01\x12%\n\x07history\x18\x0e \x01(\x0b\x32\x14.agentreach.v1.Tally\x12\x0e\n\x06\x62\x61rred\x18\x0f \x03(\t\">\n\x0cVersionShare\x12\r\n\x05\x61gent\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\t\x12\x0e\n\x06weight\x18\x03 \x01(\x01\"\x97\x01\n\x05Tally\x12\x10\n\x08\x66\x61ilures\x18\x01 \x01(\x04\x12\x12\n\nrejections\x18\x02 \x01(\x04\x12\x36\n\tsuccesses\x18\x03 \x03(\x0b\x32#.agentreach.v1.Tally.SuccessesEntry\x1a\x30\n\x0eSuccessesEntry\x12\x0b\n\x03key\x18\x01 \x01(\r\x12\r\n\x05value\x18\x02 \x01(\x04:\x02\x38\x01*\x9b\x01\n\x0cRolloutState\x12\x1d\n\x19ROLLOUT_STATE_UNSPECIFIED\x10\x00\x12\x19\n\x15ROLLOUT_STATE_RUNNING\x10\x01\x12\x1a\n\x16ROLLOUT_STATE_PROMOTED\x10\x02\x12\x1a\n\x16ROLLOUT_STATE_REVERTED\x10\x03\x12\x19\n\x15ROLLOUT_STATE_ABORTED\x10\x04\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -33,14 +33,14 @@ if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_TALLY_SUCCESSESENTRY']._loaded_options = None
   _globals['_TALLY_SUCCESSESENTRY']._serialized_options = b'8\001'
-  _globals['_ROLLOUTSTATE']._serialized_start=599
-  _globals['_ROLLOUTSTATE']._serialized_end=754
+  _globals['_ROLLOUTSTATE']._serialized_start=615
+  _globals['_ROLLOUTSTATE']._serialized_end=770
   _globals['_ROLLOUT']._serialized_start=47
-  _globals['_ROLLOUT']._serialized_end=378
-  _globals['_VERSIONSHARE']._serialized_start=380
-  _globals['_VERSIONSHARE']._serialized_end=442
-  _globals['_TALLY']._serialized_start=445
-  _globals['_TALLY']._serialized_end=596
-  _globals['_TALLY_SUCCESSESENTRY']._serialized_start=548
-  _globals['_TALLY_SUCCESSESENTRY']._serialized_end=596
+  _globals['_ROLLOUT']._serialized_end=394
+  _globals['_VERSIONSHARE']._serialized_start=396
+  _globals['_VERSIONSHARE']._serialized_end=458
+  _globals['_TALLY']._serialized_start=461
+  _globals['_TALLY']._serialized_end=612
+  _globals['_TALLY_SUCCESSESENTRY']._serialized_start=564
+  _globals['_TALLY_SUCCESSESENTRY']._serialized_end=612
 # @@protoc_insertion_point(module_scope)

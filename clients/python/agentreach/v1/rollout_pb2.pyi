@@ -42,7 +42,7 @@ Global___RolloutState: _TypeAlias = RolloutState  # noqa: Y015
 
 @_typing.final
 class Rollout(_message.Message):
-    """A release of one version of one capability. While it is stored, it overrides the policy's split."""
+    """A release of one version of one capability. It overrides the policy's split."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -60,6 +60,7 @@ class Rollout(_message.Message):
     STARTED_AT_FIELD_NUMBER: _builtins.int
     CHANGED_AT_FIELD_NUMBER: _builtins.int
     HISTORY_FIELD_NUMBER: _builtins.int
+    BARRED_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     capability: _builtins.str
     version: _builtins.str
@@ -81,11 +82,15 @@ class Rollout(_message.Message):
 
     @_builtins.property
     def baseline(self) -> _containers.RepeatedCompositeFieldContainer[Global___VersionShare]:
-        """How the other versions divide the rest."""
+        """How the other versions divide the rest. One with weight 0 was running, but got no calls, when the rollout began."""
 
     @_builtins.property
     def history(self) -> Global___Tally:
         """What the other versions did in the steps that have passed."""
+
+    @_builtins.property
+    def barred(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Versions that never serve: earlier rollouts took them back, or the policy's split gives them weight 0."""
 
     def __init__(
         self,
@@ -104,10 +109,11 @@ class Rollout(_message.Message):
         started_at: _builtins.float = ...,
         changed_at: _builtins.float = ...,
         history: Global___Tally | None = ...,
+        barred: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["history", b"history"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["author", b"author", "baseline", b"baseline", "capability", b"capability", "changed_at", b"changed_at", "history", b"history", "id", b"id", "reason", b"reason", "started_at", b"started_at", "state", b"state", "step", b"step", "step_calls", b"step_calls", "step_seconds", b"step_seconds", "steps", b"steps", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["author", b"author", "barred", b"barred", "baseline", b"baseline", "capability", b"capability", "changed_at", b"changed_at", "history", b"history", "id", b"id", "reason", b"reason", "started_at", b"started_at", "state", b"state", "step", b"step", "step_calls", b"step_calls", "step_seconds", b"step_seconds", "steps", b"steps", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -124,6 +124,7 @@ function progress(rollout) {
     facts({
       State: rolloutState(rollout),
       Reason: rollout.reason,
+      "Never served by": rollout.barred?.join(", "),
       "Each step": `${plural(rollout.step_calls, "call")} and ${span(rollout.step_seconds)}`,
       Started: `${ago(rollout.started_at)} by ${rollout.author}`,
     }),
