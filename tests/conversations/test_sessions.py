@@ -3,6 +3,7 @@
 import asyncio
 from collections import Counter
 
+from agentreach.control import Control
 from tests.waiting import fails
 
 
@@ -64,3 +65,33 @@ async def test_over_http_the_session_arrives_as_a_header_and_the_reply_names_the
     async with http.post(f"/v1/call/{name}", json={}, headers={"Reach-Session": "chat-7"}) as response:
         assert response.headers["Reach-Instance"] == server.instance_id
     assert server.hits[0].headers["Reach-Session"] == "chat-7"
+
+
+async def test_an_http_agent_gets_a_conversation_that_no_other_caller_or_tenant_has(stack, agents, name):
+    server = await agents.http()
+    abroad = await stack.create_token("admin", tenant=name, roles=["admin"])
+    with Control(stack.registry, token=abroad) as control:
+        await asyncio.to_thread(control.apply, {"systems": [{"name": name, "endpoint": server.url}]})
+    for tenant, caller in (("default", "ann"), ("default", "ann"), ("default", "bob"), (name, "ann")):
+        token = await stack.create_token(caller, tenant=tenant, call=[name])
+        await stack.synced()
+        async with stack.client(token) as client:
+            await client.call(name, session_id="1")
+    first, again, *others = [hit.headers["Reach-Conversation"] for hit in server.hits]
+    assert first == again
+    assert len({first, *others}) == 3
+
+
+async def test_a_deliverys_headers_keep_callers_apart_when_they_are_passed_on(stack, agents, http, name):
+    """As when the agent is another installation's HTTP API or gateway, where all callers have one token."""
+    front = await agents.http(capability=f"{name}-front")
+    await agents.serve(lambda payload, ctx: ctx.conversation)
+    conversations = set()
+    for caller in ("ann", "bob"):
+        async with stack.client(await stack.create_token(caller, call=["*"])) as client:
+            await client.call(f"{name}-front", session_id="1")
+        passed_on = {key: value for key, value in front.hits[-1].headers.items() if key.startswith("Reach-")}
+        async with http.post(f"/v1/call/{name}", json={}, headers=passed_on) as response:
+            conversations.add(await response.json(content_type=None))
+            assert response.ok
+    assert len(conversations) == 2

@@ -9,6 +9,8 @@ _OPTIONS = {
     "Idempotency-Key": "idempotency_key",
     "Reach-Priority": "priority",
     "Reach-Session": "session_id",
+    # It wins, so that whoever passes on a delivery's headers under one token keeps its own callers apart.
+    "Reach-Conversation": "session_id",
     "Reach-Auth-Token-Ref": "auth_token_ref",
     "traceparent": "traceparent",
     "tracestate": "tracestate",

@@ -61,6 +61,7 @@ async def test_an_http_agent_gets_the_documented_headers_and_nothing_else_of_the
         "Reach-Source": "admin",
         "Reach-Tenant": "default",
         "Reach-Session": "chat-7",
+        "Reach-Conversation": "default/admin/chat-7",
         "Reach-Call-Path": f"up,{name}",
     }
 

@@ -187,4 +187,6 @@ def call_headers(envelope: Envelope) -> dict[str, str]:
         headers["tracestate"] = meta.tracestate
     if meta.session_id:
         headers["Reach-Session"] = meta.session_id
+        # Callers choose their session ids, so two may have the same.
+        headers["Reach-Conversation"] = f"{header.tenant}/{header.source_agent}/{meta.session_id}"
     return headers
