@@ -77,3 +77,8 @@ def test_a_dtd_or_broken_xml_is_the_agents_error(body):
     with pytest.raises(Failed) as caught:
         read(body)
     assert caught.value.failure.code == "AGENT_ERROR"
+
+
+def test_names_that_differ_only_in_their_namespace_keep_every_value():
+    body = b'<r xmlns:a="urn:a" xmlns:b="urn:b" a:id="1" b:id="2" id="3" a:unit="kg"><a:n>4</a:n><b:n>5</b:n></r>'
+    assert read(body) == {"@id": ["1", "2", "3"], "@unit": "kg", "n": ["4", "5"]}

@@ -128,11 +128,12 @@ class _Reader:
 
     def start(self, name: str, attributes: dict[str, str]) -> None:
         _check_depth(len(self._open) + 1)
-        fields: dict[str, Any] = {
-            f"@{_local(key)}": value for key, value in attributes.items() if not key.startswith(f"{_XSI} ")
-        }
+        fields: dict[str, Any] = {}
+        for key, value in attributes.items():
+            if not key.startswith(f"{_XSI} "):
+                _add(fields, f"@{_local(key)}", value)
         fields |= {child: [] for child in self._under.get(_local(name), ())}
-        self._values += 1 + len(fields)
+        self._values += 1 + max(len(fields), len(attributes))
         if self._values > _MAX_VALUES:
             raise ValueError(f"it has more than {_MAX_VALUES:,} elements and attributes")
         self._open.append((fields, [], attributes.get(f"{_XSI} nil") in ("true", "1")))
@@ -153,12 +154,19 @@ class _Reader:
             return
         self._unseen.discard(name)
         siblings = self._open[-1][0]
-        if name not in siblings:
-            siblings[name] = [value] if name in self._anywhere else value
-        elif isinstance(siblings[name], list):
-            siblings[name].append(value)
-        else:
-            siblings[name] = [siblings[name], value]
+        if name in self._anywhere:
+            siblings.setdefault(name, [])
+        _add(siblings, name, value)
+
+
+def _add(fields: dict[str, Any], name: str, value: Any) -> None:
+    """A name that comes again, also from another namespace, makes an array."""
+    if name not in fields:
+        fields[name] = value
+    elif isinstance(fields[name], list):
+        fields[name].append(value)
+    else:
+        fields[name] = [fields[name], value]
 
 
 def _local(name: str) -> str:
