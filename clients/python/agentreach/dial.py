@@ -14,6 +14,9 @@ Metadata = tuple[tuple[str, str], ...]
 ServerContext = grpc.aio.ServicerContext[Any, Any]
 
 CONNECT_SECONDS = 3.0
+# A server closes a connection that has had no call for this long, give or take a tenth. That fails a call which is
+# just setting out, so our own channels leave much sooner.
+IDLE_SECONDS = 120
 
 _SHARED = {
     # Room for a plain client's oversized payload, so that it earns TOO_LARGE and not a broken stream.
@@ -49,23 +52,27 @@ def channel(
     `name` is looked for in the server's certificate. With `via`, it only ever connects to those IP addresses.
     """
     tls = tls or default()
-    return cast(
-        grpc.aio.Channel, _open(grpc.aio, address, via, tls.pem() if tls.ca else None, name or tls.name, keepalive)
-    )
+    pem = tls.pem() if tls.ca else None
+    return cast(grpc.aio.Channel, _open(grpc.aio, address, via, pem, name or tls.name, _own(keepalive)))
 
 
 def blocking_channel(address: str, *, tls: Tls | None = None) -> grpc.Channel:
     tls = tls or default()
-    return cast(grpc.Channel, _open(grpc, address, (), tls.pem() if tls.ca else None, tls.name, keepalive=True))
+    return cast(grpc.Channel, _open(grpc, address, (), tls.pem() if tls.ca else None, tls.name, _own(keepalive=True)))
 
 
 def foreign_channel(address: str, via: Sequence[str], pem: Pem | None) -> grpc.aio.Channel:
     """To anyone else's server, which is never shown the process's own certificate."""
-    return cast(grpc.aio.Channel, _open(grpc.aio, address, via, pem, "", keepalive=False))
+    return cast(grpc.aio.Channel, _open(grpc.aio, address, via, pem, "", {}))
 
 
-def _open(api: Any, address: str, via: Sequence[str], pem: Pem | None, name: str, keepalive: bool) -> Any:
-    options: dict[str, int | str] = {**_CLIENT, **(_KEEPALIVE if keepalive else {})}
+def _own(keepalive: bool) -> dict[str, int]:
+    """The options for one of our own servers. gRPC may take twice its idle timeout to leave."""
+    return {"grpc.client_idle_timeout_ms": IDLE_SECONDS * 1000 // 4, **(_KEEPALIVE if keepalive else {})}
+
+
+def _open(api: Any, address: str, via: Sequence[str], pem: Pem | None, name: str, more: Mapping[str, int]) -> Any:
+    options: dict[str, int | str] = {**_CLIENT, **more}
     target, port = f"dns:///{address}", address.rpartition(":")[2]
     if via:
         # One list holds one family, and gRPC dials an IPv4-mapped address over IPv4 where there is no IPv6.
@@ -100,9 +107,8 @@ def listen(
     """A server that is bound but not started, and the address it got."""
     tls = tls or default()
     tls.check_listener(address, "REACH_PLAINTEXT=true")
-    server = grpc.aio.server(
-        interceptors=interceptors, options=list({**_SERVER, **_KEEPALIVE, **(options or {})}.items())
-    )
+    chosen = {**_SERVER, **_KEEPALIVE, "grpc.max_connection_idle_ms": IDLE_SECONDS * 1000, **(options or {})}
+    server = grpc.aio.server(interceptors=interceptors, options=list(chosen.items()))
     try:
         port = server.add_secure_port(address, _reloading(tls)) if tls.cert else server.add_insecure_port(address)
     except RuntimeError:
