@@ -13,7 +13,7 @@ from agentreach import ReachError
 from agentreach.payloads import JSON
 from reach_cli import policy_file
 from reach_common.approval_rules import needs_approval
-from reach_common.policy import Policy
+from reach_common.policy import Policy, from_stored, to_stored
 from tests.fuzz.inputs import altered, as_json, damaged, in_linear_time, numbers, values
 
 POLICY = {
@@ -82,7 +82,7 @@ def test_what_is_accepted_as_policy_can_be_stored_and_read(document):
         policy = Policy.model_validate_json(json.dumps(document))
     except ValidationError:
         return
-    assert Policy.model_validate_json(policy.model_dump_json(exclude_unset=True)).capabilities == policy.capabilities
+    assert to_stored(from_stored(to_stored(policy))) == to_stored(policy)
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,5 @@
 """Shows what a command did, or would do, to the policy."""
 
-import json
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
@@ -17,8 +16,7 @@ def report(
     response: "ApplyPolicyResponse | DeletePolicyResponse | UndoPolicyResponse", dry_run: bool, as_json: bool
 ) -> None:
     changes = [
-        {"entry": each.entry, "before": json.loads(each.before or "null"), "after": json.loads(each.after or "null")}
-        for each in response.changes
+        {"entry": each.entry, "before": _value(each.before), "after": _value(each.after)} for each in response.changes
     ]
     if as_json:
         output.as_json({"revision": response.revision, "dry_run": dry_run, "changes": changes})
@@ -32,6 +30,12 @@ def report(
         output.line(f"Dry run: {count} would change. Revision {response.revision} is still live.")
     else:
         output.line(f"Changed {count}. Revision {response.revision} is live.")
+
+
+def _value(entry: str) -> Any:
+    from agentreach import exact_json
+
+    return exact_json.loads(entry or "null", as_written=True)
 
 
 def _print_change(entry: str, before: Any, after: Any) -> None:

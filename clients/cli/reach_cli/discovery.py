@@ -9,12 +9,13 @@ from typing import Any
 
 from yarl import URL
 
-from agentreach import ReachError
+from agentreach import ReachError, schemas
 from agentreach.control import Control
-from agentreach.listings import to_dict
+from agentreach.listings import capability_document
 from agentreach.v1.agent_pb2 import AgentDesc
 from agentreach.v1.registry_pb2 import Instance
 from agentreach.v1.store_pb2 import InstanceRecord
+from reach_cli import output
 from reach_common import names, protocols
 from reach_common.auth import Auth
 from reach_common.secrets import Secrets
@@ -53,7 +54,7 @@ async def system_at(
             else:
                 system = {"name": name or _name(adapter.own_name).lower() or _name(URL(endpoint).host or "")}
                 system |= {"endpoint": endpoint, "protocol": protocol}
-                entries = _capabilities([to_dict(each) for each in offered], prefix)
+                entries = _capabilities([capability_document(each) for each in offered], prefix)
                 return _given(system | {"auth": auth, "capabilities": entries})
     finally:
         await sessions.close()
@@ -94,6 +95,9 @@ def _capabilities(offered: list[dict[str, Any]], prefix: str) -> list[dict[str, 
         id = _name(prefix + each["id"])
         if id == each["id"]:
             del each["options"]  # They would only repeat the id.
+        # Whoever adds a server can seldom correct it.
+        for problem in schemas.mend(each.get("input_schema", {})):
+            output.note(problem.as_warning(id))
         entries.append(_given(each | {"id": id}))
     for id, count in Counter(entry.get("id", "") for entry in entries).items():
         if count > 1 or not id:

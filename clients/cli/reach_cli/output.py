@@ -64,9 +64,14 @@ def as_yaml(value: object) -> str:
 
     from ruamel.yaml import YAML
 
+    from agentreach.exact_json import ExactFloat
+
     yaml, text = YAML(typ="safe", pure=True), StringIO()
     yaml.default_flow_style, yaml.width = False, sys.maxsize
     yaml.representer.sort_base_mapping_type_on_output = False
+    yaml.representer.add_representer(
+        ExactFloat, lambda writer, number: writer.represent_scalar("tag:yaml.org,2002:float", number.text)
+    )
     yaml.indent(mapping=2, sequence=4, offset=2)
     yaml.dump(value, text)
     return text.getvalue()

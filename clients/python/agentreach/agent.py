@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import gc
 import inspect
+import logging
 import math
 import os
 import secrets
@@ -14,8 +15,9 @@ from collections.abc import Callable, Sequence
 from typing import Any, Self, TypeVar
 
 import grpc
+from pydantic_core import to_jsonable_python
 
-from agentreach import dial, tracing
+from agentreach import dial, exact_json, schemas, tracing
 from agentreach.attachment import Attachment
 from agentreach.client import Client
 from agentreach.context import Addresses, Context
@@ -27,6 +29,8 @@ from agentreach.registration import Registration
 from agentreach.tls import Tls
 from agentreach.tokens import Given
 from agentreach.v1.agent_pb2 import AgentDesc, Capability
+
+log = logging.getLogger("agentreach")
 
 F = TypeVar("F", bound=Callable[..., Any])
 M = TypeVar("M", AgentDesc, Capability)
@@ -129,7 +133,7 @@ class Agent:
                     examples=_as_list(examples),
                     labels=_as_list(labels),
                     idempotent=idempotent,
-                    input_schema=handler.input_schema,
+                    input_schema_json=_schema_text(id, handler.input_schema),
                 )
             )
             return function
@@ -253,6 +257,16 @@ def _describe(kind: type[M], **fields: Any) -> M:
         except (TypeError, ValueError) as error:
             raise ValueError(f"{name} cannot be {value!r:.60}: {error}") from None
     return kind(**fields)
+
+
+def _schema_text(capability: str, schema: dict[str, Any] | None) -> str:
+    """What JSON Schema cannot say, such as a default of infinity, still holds in the handler's own validation."""
+    if schema is None:
+        return ""
+    schema = to_jsonable_python(schema)
+    for problem in schemas.mend(schema):
+        log.warning(problem.as_warning(capability))
+    return exact_json.dumps(schema).decode()
 
 
 def _as_list(texts: Sequence[str]) -> list[str]:

@@ -1,11 +1,11 @@
 """Blocking calls to the registry's Registry and Admin services."""
 
-import json
 import os
 import secrets
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
+from agentreach import exact_json
 from agentreach.context import Addresses, Context
 from agentreach.replicas import BlockingReplicas
 from agentreach.tls import Tls
@@ -98,14 +98,15 @@ class Control:
     def apply(
         self, policy: Mapping[str, Any], *, dry_run: bool = False, prune: bool = False
     ) -> admin.ApplyPolicyResponse:
-        request = admin.ApplyPolicyRequest(document=json.dumps(policy), dry_run=dry_run, prune=prune)
+        document = exact_json.formatted(policy, ensure_ascii=True)
+        request = admin.ApplyPolicyRequest(document=document, dry_run=dry_run, prune=prune)
         response: admin.ApplyPolicyResponse = self._call(AdminStub, "ApplyPolicy", request)
         return response
 
     def policy(self, revision: int = 0) -> tuple[int, dict[str, Any]]:
         """A revision, by default the live one, and its document."""
         response = self._call(AdminStub, "GetPolicy", admin.GetPolicyRequest(revision=revision))
-        return response.revision, json.loads(response.document)
+        return response.revision, exact_json.loads(response.document, as_written=True)
 
     def delete_policy(self, entries: Sequence[str], *, dry_run: bool = False) -> admin.DeletePolicyResponse:
         request = admin.DeletePolicyRequest(entries=entries, dry_run=dry_run)

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+from collections.abc import Callable
 from decimal import Decimal, InvalidOperation
 from typing import Any, Self
 
@@ -55,12 +56,12 @@ class ExactFloat(float):
 ExactFloat.__name__ = "float"
 
 
-def loads(text: bytes | str, *, as_written: bool = False) -> Any:
+def loads(text: bytes | str, *, as_written: bool = False, allow_inf_nan: bool = False) -> Any:
     """A number that no float can hold becomes an ExactFloat. `as_written` also keeps a spelling such as 1.50.
 
     Raises ValueError.
     """
-    value = from_json(text, allow_inf_nan=False)
+    value = from_json(text, allow_inf_nan=allow_inf_nan)
     if changed := changed_numbers(text.encode() if isinstance(text, str) else text, as_written=as_written):
         return json.loads(text, parse_float=lambda each: ExactFloat(each) if each in changed else float(each))
     return value
@@ -80,23 +81,28 @@ def changed_numbers(text: bytes, *, as_written: bool = False) -> set[str]:
     return {old for old, new in pairs if old != new and (as_written or not _have_same_value(old, new))}
 
 
-def dumps(value: Any, **options: Any) -> bytes:
-    """Like pydantic's `to_json`, whose options it takes and whose errors it raises."""
-    text = to_json(value, context=(marks := _Marks()), **options)
-    return _MARKED.sub(rb"\1", text) if marks else text
+def dumps(value: Any, write: Callable[..., bytes] = to_json, **options: Any) -> bytes:
+    """Like pydantic's `to_json`, or a model's own as `write`, whose options it takes and whose errors it raises."""
+    text = write(value, context=(marks := _Marks()), **options)
+    return without_marks(text) if marks else text
 
 
-def formatted(value: Any, **options: Any) -> str:
+def formatted(value: Any, *, ensure_ascii: bool = False, **options: Any) -> str:
     """For people: like `json.dumps`, whose options it takes, with its spaces and with no letter escaped."""
-    text = json.dumps(_with_marks(value), ensure_ascii=False, **options)
+    text = json.dumps(with_marks(value), ensure_ascii=ensure_ascii, **options)
     return re.sub(_MARKED.pattern.decode(), r"\1", text)
 
 
-def _with_marks(value: Any) -> Any:
+def without_marks(text: bytes) -> bytes:
+    return _MARKED.sub(rb"\1", text)
+
+
+def with_marks(value: Any) -> Any:
+    """For another library's writer, whose output must then go through `without_marks`."""
     if isinstance(value, dict):
-        return {key: _with_marks(item) for key, item in value.items()}
+        return {key: with_marks(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [_with_marks(item) for item in value]
+        return [with_marks(item) for item in value]
     return _MARK + value.text if isinstance(value, ExactFloat) else value
 
 

@@ -5,9 +5,10 @@ from typing import Any
 from google.protobuf import json_format
 from google.protobuf.message import Message
 
-from agentreach import payloads
+from agentreach import exact_json, payloads
 from agentreach.errors import ReachError
 from agentreach.replies import state_name
+from agentreach.v1.agent_pb2 import Capability
 from agentreach.v1.registry_pb2 import Instance
 from agentreach.v1.tasks_pb2 import Approval, Receipt, Task
 
@@ -21,7 +22,20 @@ def to_dict(message: Message) -> dict[str, Any]:
 
 def listing_entry(instance: Instance) -> dict[str, Any]:
     entry = to_dict(instance)
-    return {**entry.pop("agent"), **entry}
+    agent = entry.pop("agent")
+    return agent | {"capabilities": list(map(_with_objects, agent["capabilities"]))} | entry
+
+
+def capability_document(capability: Capability) -> dict[str, Any]:
+    return _with_objects(to_dict(capability))
+
+
+def _with_objects(capability: dict[str, Any]) -> dict[str, Any]:
+    """Its schema and options travel as text, and are shown as the JSON that they are."""
+    for field in ("input_schema", "options"):
+        if text := capability.pop(f"{field}_json"):
+            capability[field] = exact_json.loads(text, as_written=True)
+    return capability
 
 
 def error_document(error: ReachError) -> dict[str, Any]:

@@ -5,7 +5,7 @@ import time
 
 from agentreach.errors import ReachError
 from agentreach.v1.audit_pb2 import AuditQuery, AuditRecord
-from reach_common import etcd, keys, names
+from reach_common import etcd, keys, names, records
 from reach_common.etcd import Etcd, Operation
 from reach_common.principals import Principal
 
@@ -36,7 +36,7 @@ def completed(query: AuditQuery, reader: Principal) -> AuditQuery:
 async def appending(store: Etcd, made: AuditRecord) -> list[Operation]:
     """What stores the record and drops the oldest. It must be committed under the lineage, which orders writers."""
     counter, _ = await store.get(keys.audit_count(made.tenant))
-    number = int(counter.value) + 1 if counter else 1
+    number = 1 + (int(counter.value) if counter and counter.value.isdigit() else await _newest(store, made.tenant))
     return [
         etcd.put(keys.audit_count(made.tenant), b"%d" % number),
         etcd.put(keys.audit_record(made.tenant, number), made.SerializeToString()),
@@ -46,5 +46,15 @@ async def appending(store: Etcd, made: AuditRecord) -> list[Operation]:
 
 async def read(store: Etcd, query: AuditQuery) -> list[AuditRecord]:
     entries, _ = await store.load(keys.audit_records(query.tenant))
-    records = (AuditRecord.FromString(entry.value) for entry in reversed(entries.values()))
-    return list(itertools.islice((each for each in records if each.at < query.before), query.limit))
+    found = (_record(key, entry.value, query.tenant) for key, entry in reversed(entries.items()))
+    return list(itertools.islice((each for each in found if each.at < query.before), query.limit))
+
+
+def _record(key: str, value: bytes, tenant: str) -> AuditRecord:
+    """A gap in the audit log must show."""
+    return records.read(AuditRecord, key, value) or AuditRecord(tenant=tenant, action="audit.unreadable", subject=key)
+
+
+async def _newest(store: Etcd, tenant: str) -> int:
+    entries, _ = await store.load(prefix := keys.audit_records(tenant))
+    return max((int(number) for key in entries if (number := key.removeprefix(prefix)).isdigit()), default=0)

@@ -9,7 +9,7 @@ from yarl import URL
 
 from agentreach.errors import ReachError
 from agentreach.v1.agent_pb2 import AgentDesc, Capability
-from reach_common import names, protocols
+from reach_common import capability_json, names, protocols
 
 SCHEMA_VERSION = 1
 MAX_BYTES = 256 * 1024
@@ -22,7 +22,7 @@ class Flaw(ReachError):
     """`place` is the way to the wrong value within the description."""
 
     def __init__(self, place: tuple[str | int, ...], problem: str) -> None:
-        super().__init__("INVALID", f"{'.'.join(map(str, place))}: {problem}")
+        super().__init__("INVALID", f"{'.'.join(map(str, place)):.600}: {problem}")
         self.place, self.problem = place, problem
 
 
@@ -34,7 +34,7 @@ def check_protocol(agent: AgentDesc) -> None:
 
 def complete(agent: AgentDesc) -> None:
     if agent.ByteSize() > MAX_BYTES:
-        raise ReachError("TOO_LARGE", f"an agent's description may take at most {MAX_BYTES >> 10} KiB")
+        raise _too_large()
     if agent.schema_version > SCHEMA_VERSION:
         raise _invalid("schema_version", f"{agent.schema_version} is unknown; this release reads {SCHEMA_VERSION}")
     if agent.HasField("auth"):
@@ -51,6 +51,9 @@ def complete(agent: AgentDesc) -> None:
     _complete_endpoint(agent)
     _complete_numbers(agent)
     _complete_capabilities(agent)
+    # The Struct beside a schema can be several times its size.
+    if agent.ByteSize() > 4 * MAX_BYTES:
+        raise _too_large()
 
 
 def _complete_endpoint(agent: AgentDesc) -> None:
@@ -99,6 +102,10 @@ def _complete_capabilities(agent: AgentDesc) -> None:
         _check("labels", names.label_set, capability.labels)
         if not capability.HasField("idempotent"):
             capability.idempotent = agent.idempotent
+        try:
+            capability_json.complete(capability)
+        except capability_json.Invalid as error:
+            raise Flaw(("capabilities", index, *error.place), error.problem) from None
         _check_options(agent.protocol, index, capability)
 
 
@@ -123,6 +130,10 @@ def _check(field: str, check: Callable[[Any], object], value: object) -> None:
         check(value)
     except ValueError as error:
         raise _invalid(field, str(error)) from None
+
+
+def _too_large() -> ReachError:
+    return ReachError("TOO_LARGE", f"an agent's description may take at most {MAX_BYTES >> 10} KiB")
 
 
 def _invalid(field: str, problem: str) -> ReachError:

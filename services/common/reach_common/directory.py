@@ -1,22 +1,17 @@
 """The mirror's tokens, policies, rollouts and service records, decoded."""
 
 import asyncio
-import logging
 from collections.abc import Callable
-
-from google.protobuf.message import DecodeError
 
 from agentreach.errors import ReachError
 from agentreach.v1.admin_pb2 import Token
-from agentreach.v1.rollout_pb2 import Rollout
+from agentreach.v1.rollout_pb2 import Rollout, RolloutState
 from agentreach.v1.store_pb2 import InstanceRecord, PolicyHead, ServiceRecord
-from reach_common import keys, policy
+from reach_common import keys, policy, records
 from reach_common.keyring import Keyring
 from reach_common.mirror import Changes, Mirror
 from reach_common.policy import Policy
 from reach_common.principals import Principal, digest
-
-log = logging.getLogger(__name__)
 
 _NO_POLICY = Policy()
 _STARTING_SECONDS = 1.0
@@ -29,7 +24,9 @@ class Directory:
         self.principals = self.keyring.principals
         self.policies: dict[str, Policy] = {}
         self.policy_revisions: dict[str, int] = {}
-        # Tenants with a policy of which this process has never been able to read any revision.
+        # Tenants whose live policy cannot be read. An earlier revision that this process has read stays in effect.
+        self.damaged: set[str] = set()
+        # Those of them of whose policy it has never read any revision.
         self.unreadable: set[str] = set()
         # By tenant and capability.
         self.rollouts: dict[tuple[str, str], Rollout] = {}
@@ -46,10 +43,13 @@ class Directory:
     def policy(self, tenant: str) -> Policy:
         return self.policies.get(tenant, _NO_POLICY)
 
+    def policy_head(self, tenant: str) -> PolicyHead:
+        key = keys.policy_head(tenant)
+        return records.read(PolicyHead, key, self.mirror.durable.get(key, b"")) or PolicyHead()
+
     def policy_order(self, tenant: str) -> int:
         """Grows with each change of the policy. Its revision would not do: a settled restore lowers that."""
-        head = PolicyHead.FromString(self.mirror.durable.get(keys.policy_head(tenant), b""))
-        lineage = self.mirror.lineage
+        head, lineage = self.policy_head(tenant), self.mirror.lineage
         return round(1000 * max(head.applied_at, lineage.settled_at if lineage else 0))
 
     def systems(self, tenant: str) -> list[InstanceRecord]:
@@ -85,8 +85,8 @@ class Directory:
         for key, value in changes.items():
             try:
                 self._apply_one(key, value)
-            except (DecodeError, ValueError, KeyError) as error:
-                log.error("cannot read a record in etcd", extra={"key": key, "cause": str(error)})
+            except Exception as error:
+                records.report(key, error)
         # Only now, since a rotation takes one record away and puts another.
         if any(key.startswith(keys.TOKENS) for key in changes):
             self.keyring.refresh()
@@ -98,13 +98,13 @@ class Directory:
             if value is not None:
                 self.keyring.records[token_digest] = Token.FromString(value)
         elif key.startswith(keys.POLICY) and key == keys.policy_head(tenant := keys.tenant_of(key)):
-            self._apply_policy(tenant, PolicyHead.FromString(value or b""))
+            self._apply_policy(tenant, value or b"")
         elif key.startswith(keys.ROLLOUTS):
             tenant, capability = key.removeprefix(keys.ROLLOUTS).split("/")
             if value is None:
                 self.rollouts.pop((tenant, capability), None)
             else:
-                self.rollouts[tenant, capability] = Rollout.FromString(value)
+                self.rollouts[tenant, capability] = _rollout(value)
             for listener in self.rollout_listeners:
                 listener(tenant, capability)
         elif (services := self._services.get(key[: key.rfind("/") + 1])) is not None:
@@ -114,13 +114,24 @@ class Directory:
         elif key == keys.GOVERNOR:
             self.governor = None if value is None else ServiceRecord.FromString(value)
 
-    def _apply_policy(self, tenant: str, head: PolicyHead) -> None:
+    def _apply_policy(self, tenant: str, value: bytes) -> None:
+        self.damaged.add(tenant)
         if tenant not in self.policies:
             self.unreadable.add(tenant)
+        head = PolicyHead.FromString(value)
         prefix = keys.policy_chunks(tenant, head.chunks_id)
         stored = b"".join(self.mirror.durable[f"{prefix}{index}"] for index in range(head.chunks))
         self.policies[tenant] = policy.from_stored(stored) if head.chunks else _NO_POLICY
         self.policy_revisions[tenant] = head.revision
+        self.damaged.discard(tenant)
         self.unreadable.discard(tenant)
         for listener in self.policy_listeners:
             listener(tenant)
+
+
+def _rollout(value: bytes) -> Rollout:
+    rollout = Rollout.FromString(value)
+    has_baseline = sum(share.weight for share in rollout.baseline) > 0
+    if not (has_baseline and rollout.step < len(rollout.steps) and rollout.state in RolloutState.values()):
+        raise ValueError("the rollout lacks its step, its state or the versions to go back to")
+    return rollout

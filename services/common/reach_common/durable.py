@@ -51,7 +51,7 @@ class Durable:
             await self._mirror.catch_up()
             mirror = self._mirror
             entry = mirror.stored.get(keys.LINEAGE)
-            stored = Lineage.FromString(entry.value) if entry else None
+            stored = lineage.read(entry.value) if entry else None
             if keep_running:
                 if not mirror.diverged:
                     raise ReachError("INVALID", "this registry holds nothing newer than etcd does")
@@ -100,7 +100,7 @@ class Durable:
         if not revision:
             # The change may be our own: applied by one member, timed out, and then sent to the next.
             entry, _ = await self._etcd.get(keys.LINEAGE)
-            if entry is None or successor.stamps[-1] not in Lineage.FromString(entry.value).stamps:
+            if entry is None or successor.stamps[-1] not in lineage.read(entry.value).stamps:
                 return False
             revision = entry.revision
         if record:

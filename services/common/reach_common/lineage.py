@@ -1,10 +1,17 @@
-"""Tells whether etcd's durable records descend from those a service already holds. It does no I/O."""
+"""Tells whether etcd's durable records descend from those a service already holds."""
 
 import secrets
 
 from agentreach.v1.store_pb2 import Lineage
+from reach_common import keys, records
 
 _STAMPS_KEPT = 256
+
+
+def read(value: bytes) -> Lineage:
+    """A damaged one descends from none. It must not count as absent, or the first admin token would be made again."""
+    found = records.read(Lineage, keys.LINEAGE, value)
+    return found if found and found.stamps else Lineage(origin="damaged", stamps=["damaged"])
 
 
 def successor(parent: Lineage | None) -> Lineage:

@@ -55,7 +55,7 @@ class Mirror:
     @property
     def lineage(self) -> Lineage | None:
         value = self.durable.get(keys.LINEAGE)
-        return None if value is None else Lineage.FromString(value)
+        return None if value is None else lineage.read(value)
 
     async def run(self) -> None:
         warned = False
@@ -152,7 +152,7 @@ class Mirror:
     def _judge_lineage(self) -> bool:
         """Whether an alarm has just ended."""
         entry, was_diverged = self.stored.get(keys.LINEAGE), self.diverged
-        self.diverged = not lineage.may_replace(self.lineage, Lineage.FromString(entry.value) if entry else None)
+        self.diverged = not lineage.may_replace(self.lineage, lineage.read(entry.value) if entry else None)
         if self.diverged:
             log.error("etcd is empty or older than before; keeping the newer tokens and policy. Run `reach settle`.")
         elif was_diverged:

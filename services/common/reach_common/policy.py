@@ -5,10 +5,11 @@ import math
 from functools import cached_property
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Field, JsonValue, WrapValidator, field_validator, model_validator
+from pydantic import AfterValidator, Field, WrapValidator, field_validator, model_validator
 from pydantic_core import ValidationError
 
-from reach_common import durations, protocols
+from agentreach import exact_json
+from reach_common import capability_json, durations, protocols
 from reach_common.names import check_name, check_url
 from reach_common.sections import Count, Expression, Name, Number, Seconds, Section, mistake_at
 from reach_common.systems import Overlay, System
@@ -30,6 +31,15 @@ def _one_of(expected: str) -> WrapValidator:
             raise ValueError(f"expected {expected}") from None
 
     return WrapValidator(validate)
+
+
+def _check_json(value: Any) -> Any:
+    """Pydantic's JsonValue would round its numbers."""
+    try:
+        exact_json.loads(exact_json.dumps(value))
+    except ValueError:
+        raise ValueError("expected JSON, which has no infinity or NaN, at most 200 levels deep") from None
+    return value
 
 
 def _check_duration(duration: str | float) -> str | float:
@@ -104,7 +114,7 @@ class RateLimit(Section):
 
 class Fallback(Section):
     message: str = ""
-    payload: JsonValue = None
+    payload: Annotated[Any, AfterValidator(_check_json)] = None
 
 
 class Question(Section):
@@ -284,15 +294,26 @@ class Policy(Section):
 
     def document(self) -> dict[str, Any]:
         """As its authors wrote it, without defaults."""
-        return self.model_dump(mode="json", exclude_unset=True)
+        text = exact_json.dumps(self, self.__pydantic_serializer__.to_json, exclude_unset=True)
+        document: dict[str, Any] = _loads(text)
+        return document
 
 
 def to_stored(policy: Policy) -> bytes:
-    return json.dumps({"format": FORMAT, "policy": policy.document()}, ensure_ascii=False).encode()
+    return exact_json.dumps({"format": FORMAT, "policy": policy.document()})
 
 
 def from_stored(stored: bytes) -> Policy:
-    record = json.loads(stored)
+    record = _loads(stored)
     if record["format"] != FORMAT:
         raise ValueError(f"the policy is stored in format {record['format']}; this release reads {FORMAT}")
+    # Release 0.1.0 stored schemas unchecked.
+    for system in record["policy"].get("systems", ()):
+        for capability in system.get("capabilities", ()):
+            capability_json.mend_aloud(capability["id"], capability.get("input_schema") or {})
     return Policy.model_validate(record["policy"])
+
+
+def _loads(text: bytes) -> Any:
+    """A stored policy is one level deeper than what was applied, so this parser must have the higher limit."""
+    return json.loads(text, parse_float=exact_json.ExactFloat)

@@ -52,9 +52,7 @@ class Service(Host[S]):
         return super()._status() | {"revision": self.mirror.revision}
 
     def _waiting_for(self) -> str | None:
-        if not self.mirror.loaded.is_set():
-            return "etcd"
-        return "a policy that it can read" if self.directory.unreadable else None
+        return None if self.mirror.loaded.is_set() else "etcd"
 
     def _etcd_metrics(self) -> Iterable[Metric]:
         mirror = self.mirror

@@ -6,14 +6,14 @@ import re
 from typing import Annotated, Literal, Self
 
 from google.protobuf.json_format import ParseDict, ParseError
-from pydantic import AfterValidator, Field, JsonValue, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, PlainSerializer, model_validator
 from yarl import URL
 
 from agentreach.errors import ReachError
-from agentreach.v1.agent_pb2 import AgentDesc
+from agentreach.v1.agent_pb2 import AgentDesc, Capability
 from agentreach.v1.registry_pb2 import Instance
 from agentreach.v1.store_pb2 import InstanceRecord
-from reach_common import descriptions, guard
+from reach_common import capability_json, descriptions, guard
 from reach_common.address_rules import Range, canonical
 from reach_common.auth import Auth
 from reach_common.sections import Count, Expression, Name, Seconds, Section, mistake_at
@@ -88,15 +88,28 @@ class Overlay(Terms):
         return Terms(auth=self.auth if is_listed else None, errors=self.errors)
 
 
+# Held as text, so that a change of order or of a last digit is a change.
+JsonObject = Annotated[
+    str,
+    BeforeValidator(capability_json.as_text, json_schema_input_type=dict[str, JsonValue]),
+    PlainSerializer(capability_json.as_value),
+]
+
+
 class SystemCapability(Section):
     id: Name
     description: str = ""
     examples: list[str] = []
     labels: list[str] = []
     idempotent: bool | None = None
-    input_schema: dict[str, JsonValue] | None = None
-    options: dict[str, JsonValue] = {}
+    input_schema: JsonObject | None = None
+    options: JsonObject = Field(default_factory=lambda: "{}")
     """For the protocol's adapter."""
+
+    def message(self) -> Capability:
+        fields = self.model_dump(exclude={"input_schema", "options"})
+        options = "" if self.options == "{}" else self.options
+        return Capability(**fields, input_schema_json=self.input_schema, options_json=options)
 
 
 class System(Terms):
@@ -124,14 +137,15 @@ class System(Terms):
             raise mistake_at(flaw.place, flaw.problem) from None
         except ReachError as error:
             raise ValueError(error.message) from None
-        except (ParseError, OverflowError, RecursionError) as error:
+        except ParseError as error:
             raise ValueError(f"it cannot be stored as an agent's description: {error!s:.200}") from None
         if agent.protocol == "reach":
             raise mistake_at(("endpoint",), "a system needs a URL, such as http://… or grpc://…")
         return self
 
     def agent(self) -> AgentDesc:
-        agent = ParseDict(self.model_dump(exclude=set(Terms.model_fields), exclude_defaults=True), AgentDesc())
+        fields = self.model_dump(exclude={*Terms.model_fields, "capabilities"}, exclude_defaults=True)
+        agent = ParseDict(fields, AgentDesc(capabilities=[each.message() for each in self.capabilities]))
         descriptions.complete(agent)
         return agent
 

@@ -14,7 +14,7 @@ from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 from pydantic_core import to_json
 from starlette.requests import Request
-from starlette.types import Receive, Scope, Send
+from starlette.types import Message, Receive, Scope, Send
 
 from agentreach import ApprovalPending, CallOptions, InputRequired, Progress, ReachError, Reply, exact_json, payloads
 from agentreach.listings import error_document
@@ -39,6 +39,7 @@ _META_OPTIONS = {
     "reach/idempotency_key": "idempotency_key",
     "reach/timeout": "timeout",
 }
+_HAS_MARKS = "has_marked_numbers"
 _COLLECT_SECONDS = 10
 _MAX_TURNS = 32
 _MAX_UNSENT_REPORTS = 256
@@ -59,7 +60,14 @@ class McpDoor:
             await asyncio.Event().wait()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        await self._older_clients.serve(self._transport.handle_request, scope, receive, send)
+        async def send_exact(event: Message) -> None:
+            if _HAS_MARKS in scope and event["type"] == "http.response.start":
+                event["headers"] = [each for each in event["headers"] if each[0].lower() != b"content-length"]
+            elif _HAS_MARKS in scope:
+                event["body"] = exact_json.without_marks(event.get("body", b""))
+            await send(event)
+
+        await self._older_clients.serve(self._transport.handle_request, scope, receive, send_exact)
 
 
 async def _set_level(context: Context, params: types.SetLevelRequestParams) -> types.EmptyResult:
@@ -80,6 +88,8 @@ async def _list_tools(context: Context, params: types.PaginatedRequestParams | N
         )
     except ReachError as error:
         raise MCPError(types.INTERNAL_ERROR, str(error)) from None
+    if not is_check:
+        context.request.scope[_HAS_MARKS] = True
     return types.ListToolsResult(tools=[*map(mcp_tools.tool_of, offered), ASK])
 
 
@@ -94,7 +104,7 @@ async def _call_tool(context: Context, params: types.CallToolRequestParams) -> R
         if params.name != ASK.name:
             entry = await _find(visit.caller, params.name)
             capability, schema = entry.capability.id, mcp_tools.schema_of(entry.capability)
-            payload = arguments.get("payload") if mcp_tools.is_wrapped(entry.capability) else arguments
+            payload = arguments.get("payload") if mcp_tools.is_wrapped(schema) else arguments
             is_mcp_tool = {agent.protocol for agent in entry.agents} == {"mcp"} and isinstance(payload, dict)
             dialogue = Dialogue(visit.caller, params, able, payload, schema, is_mcp_tool)
         elif problem := jsonschema.exceptions.best_match(_ASK_ARGUMENTS.iter_errors(arguments)):

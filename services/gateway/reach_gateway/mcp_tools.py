@@ -6,8 +6,9 @@ from typing import Any
 
 from mcp_types import Tool, ToolAnnotations
 
-from agentreach.listings import to_dict
+from agentreach import exact_json
 from agentreach.v1.agent_pb2 import Capability
+from reach_common import capability_json
 
 ASK = Tool(
     name="reach_ask",
@@ -44,8 +45,9 @@ def may_be_renamed(name: str) -> bool:
 
 
 def tool_of(capability: Capability) -> Tool:
-    schema = schema_of(capability)
-    if is_wrapped(capability):
+    """Its numbers are marked, since MCP's library would round them."""
+    schema = exact_json.with_marks(schema_of(capability))
+    if is_wrapped(schema):
         shared: dict[str, Any] = {key: schema.pop(key) for key in ("$schema", "$defs") if key in schema}
         schema = {"properties": {"payload": schema}, "required": ["payload"], **shared}
     examples = "".join(f"\nExample: {example}" for example in capability.examples)
@@ -58,10 +60,10 @@ def tool_of(capability: Capability) -> Tool:
     )
 
 
-def is_wrapped(capability: Capability) -> bool:
+def is_wrapped(schema: dict[str, Any]) -> bool:
     """A tool's arguments are an object, so any other payload goes in the argument `payload`."""
-    return bool(schema_of(capability).get("type", "object") != "object")
+    return bool(schema.get("type", "object") != "object")
 
 
 def schema_of(capability: Capability) -> dict[str, Any]:
-    return dict(to_dict(capability).get("input_schema", {}))
+    return dict(capability_json.as_value(capability.input_schema_json or "{}"))

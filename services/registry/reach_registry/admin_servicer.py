@@ -1,9 +1,8 @@
 """The Admin service: tokens, policy and rollouts."""
 
-import json
-
 from yarl import URL
 
+from agentreach import exact_json
 from agentreach.errors import ReachError
 from agentreach.v1 import admin_pb2 as admin
 from reach_common import audit, names
@@ -65,7 +64,7 @@ class AdminServicer:
                 channel["url"] = f"{URL(channel['url']).origin()}/…"
         for system in () if caller.has("admin") else document.get("systems", ()):
             system["endpoint"] = system["endpoint"].partition("?")[0]
-        return admin.GetPolicyResponse(revision=revision, document=json.dumps(document, ensure_ascii=False))
+        return admin.GetPolicyResponse(revision=revision, document=exact_json.dumps(document).decode())
 
     @door("admin")
     async def DeletePolicy(self, request: admin.DeletePolicyRequest, caller: Principal) -> admin.DeletePolicyResponse:

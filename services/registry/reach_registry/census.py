@@ -5,12 +5,9 @@ import math
 from collections import Counter
 from collections.abc import Iterator
 
-from google.protobuf.message import DecodeError
-
 from agentreach.errors import ReachError
 from agentreach.v1.agent_pb2 import AgentDesc
-from agentreach.v1.store_pb2 import InstanceRecord
-from reach_common import keys
+from reach_common import keys, records
 from reach_common.mirror import Changes, Mirror
 
 _KIB_PER_INSTANCE = 8
@@ -50,9 +47,8 @@ class Census:
                     key = keys.INSTANCES + stored.removeprefix(prefix)
                     if value is None:
                         self._remove(key, prefix)
-                    else:
-                        with contextlib.suppress(DecodeError):
-                            self._add(key, InstanceRecord.FromString(value).instance.agent, prefix)
+                    elif record := records.read_instance(stored, value):
+                        self._add(key, record.instance.agent, prefix)
 
     def _counted(self, key: str) -> int:
         return max(self._reasons.get(key, {}).values(), default=0)

@@ -5,14 +5,13 @@ import contextlib
 import hmac
 from typing import NamedTuple
 
-from google.protobuf.message import DecodeError
 from yarl import URL
 
 from agentreach.errors import ReachError
 from agentreach.v1.agent_pb2 import AgentDesc
 from agentreach.v1.registry_pb2 import RegisterRequest
 from agentreach.v1.store_pb2 import InstanceRecord
-from reach_common import egress, guard, keys
+from reach_common import egress, guard, keys, records
 from reach_common.address_rules import Ip, host_of, is_private
 from reach_common.directory import Directory
 from reach_common.mirror import Changes
@@ -89,9 +88,8 @@ class Endpoints:
         for key, value in changes.items():
             if key.startswith((keys.INSTANCES, keys.CHECKED)):
                 self._release(key)
-                if value is not None:
-                    with contextlib.suppress(DecodeError, ValueError):
-                        record = InstanceRecord.FromString(value)
+                if value is not None and (record := records.read_instance(key, value)):
+                    with contextlib.suppress(ValueError):
                         self._hold(key, record.instance.agent, record)
 
     def _follow_systems(self, tenant: str) -> None:

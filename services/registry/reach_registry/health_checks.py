@@ -10,7 +10,7 @@ from time import monotonic
 
 from agentreach.errors import ReachError
 from agentreach.v1.store_pb2 import InstanceRecord
-from reach_common import egress, etcd, health, keys
+from reach_common import egress, etcd, health, keys, records
 from reach_common.directory import Directory
 from reach_common.durable import Durable
 from reach_common.etcd import Operation
@@ -41,11 +41,11 @@ class HealthChecks:
 
     def find(self, key: str) -> InstanceRecord | None:
         value = self._directory.mirror.durable.get(_checked(key))
-        return None if value is None else InstanceRecord.FromString(value)
+        return None if value is None else records.read_instance(_checked(key), value)
 
     async def remember(self, key: str, record: InstanceRecord) -> None:
         async def plan() -> list[Operation]:
-            return [etcd.put(_checked(key), record.SerializeToString())]
+            return [etcd.put(_checked(key), records.instance_bytes(record))]
 
         await self._durable.change(plan)
 
@@ -53,7 +53,7 @@ class HealthChecks:
         async def plan() -> list[Operation]:
             return [etcd.delete(_checked(key))]
 
-        if self.find(key) is not None:
+        if _checked(key) in self._directory.mirror.durable:
             await self._durable.change(plan)
 
     def _follow(self, changes: Changes) -> None:
@@ -62,8 +62,8 @@ class HealthChecks:
                 key = keys.INSTANCES + checked.removeprefix(keys.CHECKED)
                 if earlier := self._tasks.pop(key, None):
                     earlier.cancel()
-                if value is not None:
-                    self._tasks[key] = asyncio.create_task(self._keep(key, InstanceRecord.FromString(value)))
+                if value is not None and (record := records.read_instance(checked, value)):
+                    self._tasks[key] = asyncio.create_task(self._keep(key, record))
 
     async def _keep(self, key: str, record: InstanceRecord) -> None:
         agent = record.instance.agent

@@ -12,7 +12,7 @@ from prometheus_client.core import GaugeMetricFamily
 from agentreach.errors import ReachError
 from agentreach.v1.agent_pb2 import AgentDesc
 from agentreach.v1.store_pb2 import InstanceRecord
-from reach_common import etcd, keys
+from reach_common import etcd, keys, records
 from reach_common.etcd import Entry, Etcd, EtcdError, LeaseLost
 from reach_common.leases import lease_seconds
 from reach_common.mirror import Changes, Mirror
@@ -42,13 +42,15 @@ class Instances:
     async def put(self, key: str, record: InstanceRecord) -> None:
         lease = await self._etcd.grant(lease_seconds(record.instance.agent))
         # An earlier lease of the key now holds nothing, and runs out by itself.
-        await self._mirror.reach(await self._etcd.commit(etcd.put(key, record.SerializeToString(), lease)))
+        await self._mirror.reach(await self._etcd.commit(etcd.put(key, records.instance_bytes(record), lease)))
 
     async def find(self, key: str) -> tuple[InstanceRecord, Entry]:
         entry = self._mirror.stored.get(key) if self._mirror.connected else None
         if entry is None and (entry := (await self._etcd.get(key))[0]) is None:
             raise not_found()
-        return InstanceRecord.FromString(entry.value), entry
+        if (record := records.read_instance(key, entry.value)) is None:
+            raise not_found()
+        return record, entry
 
     async def renew(self, entry: Entry) -> None:
         try:
@@ -83,7 +85,7 @@ class Instances:
                 return entry
             record.instance.draining = True
             with contextlib.suppress(LeaseLost):
-                put = etcd.put(key, record.SerializeToString(), entry.lease)
+                put = etcd.put(key, records.instance_bytes(record), entry.lease)
                 if revision := await self._etcd.commit(put, unchanged={key: entry.revision}):
                     await self._mirror.reach(revision)
                     return entry
@@ -99,7 +101,8 @@ class Instances:
     def of_tenant(self, tenant: str) -> Iterator[InstanceRecord]:
         prefix = keys.instance(tenant, "")
         stored = self._mirror.stored
-        return (InstanceRecord.FromString(entry.value) for key, entry in stored.items() if key.startswith(prefix))
+        found = (records.read_instance(key, entry.value) for key, entry in stored.items() if key.startswith(prefix))
+        return filter(None, found)
 
     def metrics(self) -> Iterable[Metric]:
         leases = GaugeMetricFamily("reach_leases", "Registered instances", labels=["tenant"])

@@ -1,14 +1,14 @@
 """Applies policy: each revision is immutable, stored in chunks, and goes live by one swap of its head."""
 
-import json
 import secrets
 import time
 from collections.abc import Awaitable, Callable, Iterator
 from typing import Any
 
+from google.protobuf.message import DecodeError
 from pydantic import ValidationError
-from pydantic_core import from_json
 
+from agentreach import exact_json
 from agentreach.errors import ReachError
 from agentreach.v1.admin_pb2 import (
     ApplyPolicyRequest,
@@ -19,7 +19,7 @@ from agentreach.v1.admin_pb2 import (
     UndoPolicyRequest,
 )
 from agentreach.v1.store_pb2 import PolicyHead
-from reach_common import audit, etcd, guard, keys, names, policy
+from reach_common import audit, capability_json, etcd, guard, keys, names, policy, records
 from reach_common.directory import Directory
 from reach_common.durable import Durable, Step
 from reach_common.etcd import Etcd, Operation
@@ -51,7 +51,7 @@ class Policies:
         if request.ByteSize() > MAX_POLICY_BYTES:
             raise _too_large()
         try:
-            given = _validated(from_json(request.document))
+            given = _validated(capability_json.as_value(request.document))
             named = _keyed(given.document())
         except (ValueError, RecursionError) as error:
             raise ReachError("INVALID", f"the policy is not valid JSON: {error}") from None
@@ -65,7 +65,7 @@ class Policies:
             sections = {key: current.get(key, {}) | value for key, value in named.items() if isinstance(value, dict)}
             return current | named | sections
 
-        return await self._rewrite(author, "policy.apply", merge, request.dry_run)
+        return await self._rewrite(author, "policy.apply", merge, request.dry_run, replaces_all=request.prune)
 
     async def delete(self, author: Principal, request: DeletePolicyRequest) -> ApplyPolicyResponse:
         async def remove(current: Document, head: PolicyHead) -> Document:
@@ -85,7 +85,7 @@ class Policies:
 
     async def undo(self, author: Principal, request: UndoPolicyRequest) -> ApplyPolicyResponse:
         async def restore(current: Document, head: PolicyHead) -> Document:
-            live = self._live_head(author.tenant)
+            live = self._directory.policy_head(author.tenant)
             if request.request_id and live.request_id == request.request_id:
                 return current
             if not (wanted := request.revision or live.previous) and not current:
@@ -96,11 +96,12 @@ class Policies:
                 head.previous = earlier.previous
             return _keyed(document)
 
-        return await self._rewrite(author, "policy.undo", restore, request.dry_run)
+        return await self._rewrite(author, "policy.undo", restore, request.dry_run, replaces_all=bool(request.revision))
 
     async def document(self, tenant: str, revision: int) -> tuple[int, Document]:
         if revision:
             return revision, (await self._stored(tenant, revision))[1]
+        self._require_readable(tenant)
         return self._directory.policy_revisions.get(tenant, 0), self._directory.policy(tenant).document()
 
     async def history(self, tenant: str) -> list[PolicyRevision]:
@@ -112,35 +113,44 @@ class Policies:
     async def _heads(self, tenant: str) -> list[PolicyHead]:
         """The newest first."""
         entries, _ = await self._etcd.load(keys.policy_revisions(tenant))
-        return [PolicyHead.FromString(entry.value) for entry in reversed(entries.values())]
+        heads = (records.read(PolicyHead, key, entry.value) for key, entry in reversed(entries.items()))
+        return list(filter(None, heads))
 
     async def _stored(self, tenant: str, revision: int) -> tuple[PolicyHead, Document]:
         entry, _ = await self._etcd.get(keys.policy_revision(tenant, revision))
         if entry is None:
             raise ReachError("NOT_FOUND", f"revision {revision} of the policy is not kept")
-        head = PolicyHead.FromString(entry.value)
-        prefix = keys.policy_chunks(tenant, head.chunks_id, keys.POLICY_HISTORY)
-        chunks, _ = await self._etcd.load(prefix)
-        stored = b"".join(chunks[f"{prefix}{index}"].value for index in range(head.chunks))
-        return head, policy.from_stored(stored).document()
+        try:
+            head = PolicyHead.FromString(entry.value)
+            prefix = keys.policy_chunks(tenant, head.chunks_id, keys.POLICY_HISTORY)
+            chunks, _ = await self._etcd.load(prefix)
+            stored = b"".join(chunks[f"{prefix}{index}"].value for index in range(head.chunks))
+            return head, policy.from_stored(stored).document()
+        except (DecodeError, KeyError, ValueError) as error:
+            raise ReachError("INVALID", f"revision {revision} of the policy cannot be read: {error!s:.300}") from None
 
-    def _live_head(self, tenant: str) -> PolicyHead:
-        head = PolicyHead.FromString(self._directory.mirror.durable.get(keys.policy_head(tenant), b""))
-        if head.revision != self._directory.policy_revisions.get(tenant, 0):
-            raise ReachError("UNAVAILABLE", "this registry cannot read the live policy; upgrade it")
-        return head
+    def _require_readable(self, tenant: str) -> None:
+        if tenant in self._directory.damaged:
+            advice = "upgrade the registry, or replace it with `reach apply --prune` or `reach policy undo --to`"
+            raise ReachError("UNAVAILABLE", f"this registry cannot read the live policy: {advice}", retryable=False)
 
-    async def _rewrite(self, author: Principal, action: str, edit: Edit, dry_run: bool) -> ApplyPolicyResponse:
+    async def _rewrite(
+        self, author: Principal, action: str, edit: Edit, dry_run: bool, *, replaces_all: bool = False
+    ) -> ApplyPolicyResponse:
         tenant, response = author.tenant, ApplyPolicyResponse()
         unused: list[Operation] = []
 
         async def plan() -> list[Step]:
-            live, before = self._live_head(tenant), self._directory.policy(tenant)
-            head = PolicyHead(revision=live.revision + 1, previous=live.revision, author=author.name)
+            if not replaces_all:
+                self._require_readable(tenant)
+            live, before = self._directory.policy_head(tenant), self._directory.policy(tenant)
+            repairs = tenant in self._directory.damaged
+            newest = max(each.revision for each in (live, *(await self._heads(tenant) if repairs else ())))
+            head = PolicyHead(revision=newest + 1, previous=live.revision, author=author.name)
             after = _validated(_listed(await edit(_keyed(before.document()), head)), whole=True)
             changes = _diff(_keyed(before.document()), _keyed(after.document()))
             response.CopyFrom(ApplyPolicyResponse(revision=live.revision, changes=changes))
-            if dry_run or not changes:
+            if dry_run or not (changes or repairs):
                 return list(unused)
             await self._store_chunks(tenant, head, policy.to_stored(after))
             response.revision = head.revision
@@ -245,7 +255,7 @@ def _entries(document: Document) -> dict[str, str]:
     flat: Document = {}
     for key, value in document.items():
         flat |= {f"{key}.{name}": entry for name, entry in value.items()} if isinstance(value, dict) else {key: value}
-    return {name: json.dumps(entry, ensure_ascii=False) for name, entry in flat.items()}
+    return {name: exact_json.formatted(entry) for name, entry in flat.items()}
 
 
 def _diff(before: Document, after: Document) -> list[PolicyChange]:

@@ -138,6 +138,7 @@ def _redact(instance: registry.Instance, caller: Principal) -> bool:
         agent.ClearField(field)
     for index in reversed(range(len(agent.capabilities))):
         agent.capabilities[index].ClearField("options")
+        agent.capabilities[index].ClearField("options_json")
         if not caller.may_call(agent.capabilities[index].id):
             del agent.capabilities[index]
     return bool(agent.capabilities)

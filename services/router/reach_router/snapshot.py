@@ -3,10 +3,8 @@
 import logging
 from collections.abc import Callable
 
-from google.protobuf.message import DecodeError
-
 from agentreach.v1.store_pb2 import InstanceRecord
-from reach_common import egress, keys
+from reach_common import egress, keys, records
 from reach_common.directory import Directory
 from reach_common.mirror import Changes
 from reach_common.systems import NO_TERMS, Overlay, System, Terms
@@ -99,9 +97,12 @@ class Snapshot:
         for key, value in changes.items():
             if key.startswith(keys.INSTANCES):
                 try:
-                    self._apply_instance(key, None if value is None else InstanceRecord.FromString(value))
-                except (DecodeError, ValueError) as error:
-                    log.error("cannot use an instance's record", extra={"key": key, "cause": str(error)})
+                    if value is None:
+                        self._apply_instance(key, None)
+                    elif record := records.read_instance(key, value):
+                        self._apply_instance(key, record)
+                except Exception as error:
+                    records.report(key, error)
 
     def _apply_instance(self, key: str, record: InstanceRecord | None) -> None:
         known = self.instances.get(key)

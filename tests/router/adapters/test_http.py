@@ -39,7 +39,7 @@ async def test_an_event_that_outgrows_the_limit_as_json_is_too_large(agents, rea
 def test_values_are_escaped_and_exact():
     payload = '{"item": {"code": "a/b?c#%2e 苏"}, "price": 1.10, "q": "x&y=z+", "on": true}'
     url = url_for(payload, path="/stock/{item.code}", query={"p": "{price}", "q": "{q}-{on}", "n": 5})
-    assert url == "http://erp.test/api/stock/a%2Fb%3Fc%23%252e%20%E8%8B%8F?k=1&n=5&p=1.10&q=x%26y%3Dz%2B-true"
+    assert url == "http://erp.test/api/stock/a%2Fb%3Fc%23%252e%20%E8%8B%8F?k=1&p=1.10&q=x%26y%3Dz%2B-true&n=5"
 
 
 @pytest.mark.parametrize("sku", ["..", ".", "", "../admin", "a/../b", "..\\x", "..;", None, [1], "x" * 9000, "\ud83d"])

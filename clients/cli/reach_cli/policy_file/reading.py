@@ -7,6 +7,7 @@ from typing import Any
 from pydantic_core import ErrorDetails
 from ruamel.yaml.nodes import MappingNode, Node, SequenceNode
 
+from agentreach.exact_json import ExactFloat
 from reach_cli.policy_file.shapes import IGNORED_KEYS, Shape
 from reach_cli.policy_file.syntax import Mistake, kind_of, line_of, pairs_of, text_of
 from reach_cli.spelling import suggestion
@@ -90,7 +91,9 @@ def _scalar(text: str, kind: str, shape: Shape) -> Any:
     if "any" in shape.types:
         if kind == "bool":
             return _BOOLEANS.get(text.lower(), text)
-        return _number(text) if kind in ("int", "float") and _JSON_NUMBER.fullmatch(text) else text
+        if kind not in ("int", "float") or not _JSON_NUMBER.fullmatch(text):
+            return text
+        return int(text) if text.lstrip("-").isdigit() else ExactFloat(text)
     if kind == "str" and shape.free_text:
         return text
     if "boolean" in shape.types and text.lower() in _BOOLEANS:

@@ -21,7 +21,7 @@ DESCRIPTOR: _descriptor.FileDescriptor
 
 @_typing.final
 class InstanceRecord(_message.Message):
-    """The records kept in etcd, in format 1. Tokens are stored as Token, and rollouts as Rollout."""
+    """The records kept in etcd, in format 1 unless they say otherwise. Tokens are stored as Token, and rollouts as Rollout."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -29,13 +29,21 @@ class InstanceRecord(_message.Message):
     SECRET_FIELD_NUMBER: _builtins.int
     TOKEN_DIGEST_FIELD_NUMBER: _builtins.int
     SOURCE_FIELD_NUMBER: _builtins.int
+    FORMAT_FIELD_NUMBER: _builtins.int
+    OPTIONS_JSON_FIELD_NUMBER: _builtins.int
     secret: _builtins.str
     token_digest: _builtins.str
     """The hash of the first secret of the token that registered it."""
     source: _builtins.str
     """Set if that token has no admin role: the IP address that it connected from, or nothing if a proxy hid that."""
+    format: _builtins.int
+    """2, in which schemas and options are JSON text. Absent in format 1."""
     @_builtins.property
     def instance(self) -> _registry_pb2.Instance: ...
+    @_builtins.property
+    def options_json(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Each capability's options_json. Left in the instance, a registry of 0.1.0 would list it to every caller."""
+
     def __init__(
         self,
         *,
@@ -43,10 +51,12 @@ class InstanceRecord(_message.Message):
         secret: _builtins.str = ...,
         token_digest: _builtins.str = ...,
         source: _builtins.str | None = ...,
+        format: _builtins.int = ...,
+        options_json: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_source", b"_source", "instance", b"instance", "source", b"source"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_source", b"_source", "instance", b"instance", "secret", b"secret", "source", b"source", "token_digest", b"token_digest"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_source", b"_source", "format", b"format", "instance", b"instance", "options_json", b"options_json", "secret", b"secret", "source", b"source", "token_digest", b"token_digest"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__source: _TypeAlias = _typing.Literal["source"]  # noqa: Y015
     _WhichOneofArgType__source: _TypeAlias = _typing.Literal["_source", b"_source"]  # noqa: Y015

@@ -10,8 +10,7 @@ from collections.abc import Mapping
 from importlib.metadata import EntryPoint, entry_points
 from typing import Any
 
-from google.protobuf.json_format import MessageToDict
-
+from agentreach import exact_json
 from agentreach.framing import ATTACHED
 from agentreach.v1.agent_pb2 import Capability
 from reach_common import names
@@ -68,16 +67,16 @@ def options_of(protocol: str) -> type[Section] | None:
 
 
 def options_in(capability: Capability) -> Any:
-    return _with_integers(MessageToDict(capability.options))
+    return _with_integers(exact_json.loads(capability.options_json or "{}"))
 
 
 def _with_integers(value: Any) -> Any:
-    """Protobuf's Struct has only floats."""
+    """JSON does not tell 10.0 from 10."""
     if isinstance(value, dict):
         return {key: _with_integers(item) for key, item in value.items()}
     if isinstance(value, list):
         return list(map(_with_integers, value))
-    return int(value) if isinstance(value, float) and value.is_integer() else value
+    return int(value) if type(value) is float and value.is_integer() else value
 
 
 def _transport(protocol: str) -> str:

@@ -6,6 +6,7 @@ import msgspec
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
+from agentreach import exact_json
 from agentreach.errors import ReachError
 from agentreach.listings import error_document
 from reach_common.directory import Directory
@@ -57,7 +58,8 @@ def application(directory: Directory, queries: Queries) -> web.Application:
         async def handle(request: web.Request) -> web.Response:
             token = sessions.token_of(request, directory)
             user = await directory.authenticate(token)
-            return web.json_response(await answer(Visit(request, token, user, directory, routers, queries)))
+            document = await answer(Visit(request, token, user, directory, routers, queries))
+            return web.json_response(body=exact_json.dumps(document))
 
         return handle
 

@@ -22,7 +22,7 @@ from agentreach.errors import ReachError
 from agentreach.v1.agent_pb2 import Capability
 from agentreach.v1.frame_pb2 import RAN_UNKNOWN
 from agentreach.v1.store_pb2 import InstanceRecord
-from reach_common import a2a_parts, dial
+from reach_common import a2a_parts, capability_json, dial
 from reach_common.protocols.a2a import Options
 from reach_router.adapters.base import Adapter, Attempt, Delivery
 from reach_router.adapters.context import Context
@@ -70,7 +70,7 @@ class A2aAdapter(Adapter):
         for skill in card.skills or [types.AgentSkill(id=card.name, description=card.description)]:
             description = skill.description or skill.name
             offered.append(Capability(id=skill.id, description=description, examples=skill.examples, labels=skill.tags))
-            offered[-1].options.update({"skill": skill.id})
+            offered[-1].options_json = capability_json.as_text({"skill": skill.id})
         return offered
 
     async def client(self, link: Link) -> Client:

@@ -21,7 +21,7 @@ from agentreach.tls import Pem
 from agentreach.v1.agent_pb2 import Capability
 from agentreach.v1.frame_pb2 import RAN_NO, RAN_YES
 from agentreach.v1.store_pb2 import InstanceRecord
-from reach_common import guard
+from reach_common import capability_json, guard
 from reach_common.dial import CONNECT_SECONDS, cause
 from reach_common.protocols.grpc import Options, find_method
 from reach_router.adapters import formats, statuses
@@ -230,7 +230,9 @@ def _metadata(headers: Mapping[str, str]) -> dial.Metadata:
 
 def _capability(method: MethodDescriptor) -> Capability:
     idempotent = method.GetOptions().idempotency_level != MethodOptions.IDEMPOTENCY_UNKNOWN
-    capability = Capability(id=method.full_name, idempotent=idempotent)
-    capability.input_schema.update(schema_of(method.input_type))
-    capability.options.update({"method": f"{method.containing_service.full_name}/{method.name}"})
-    return capability
+    return Capability(
+        id=method.full_name,
+        idempotent=idempotent,
+        input_schema_json=capability_json.as_text(schema_of(method.input_type)),
+        options_json=capability_json.as_text({"method": f"{method.containing_service.full_name}/{method.name}"}),
+    )

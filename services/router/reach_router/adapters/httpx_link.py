@@ -43,6 +43,8 @@ class Link(httpx2.AsyncBaseTransport):
         self._secrets: set[str] = set()
         self.failure: Failure | None = None
         """The first thing that went wrong on the wire."""
+        self.bodies: list[bytearray] | None = None
+        """If it is set, each response's body is kept here as well."""
 
     def without_secrets(self, words: AnyStr) -> AnyStr:
         """Servers like to quote the key that they refuse."""
@@ -145,11 +147,15 @@ class _Body(httpx2.AsyncByteStream):
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
         has_events, size = self._response.content_type == "text/event-stream", 0
+        if (bodies := self._link.bodies) is not None:
+            bodies.append(kept := bytearray())
         try:
             while piece := await self._response.content.readany():
                 size = 0 if has_events and (b"\n\n" in piece or b"\r\n\r\n" in piece) else size + len(piece)
                 if size > MAX_MESSAGE_BYTES:
                     self._link._fail(_too_large(self._link.sent))
+                if bodies is not None:
+                    kept += piece
                 yield piece
         except (aiohttp.ClientError, OSError) as error:
             self._link._lose(error)

@@ -6,19 +6,19 @@ callers share no state and a restart costs nothing.
 
 import asyncio
 import contextlib
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator, Sequence
 from importlib.metadata import version
 from typing import Any
 
 import mcp_types as types
-from google.protobuf.json_format import ParseDict
 from mcp import Client, MCPError
 from mcp.client.streamable_http import streamable_http_client
 from pydantic import BaseModel, Field, ValidationError
 from pydantic_core import to_json
 from yarl import URL
 
-from agentreach import payloads
+from agentreach import exact_json, payloads
 from agentreach.errors import ReachError
 from agentreach.v1.agent_pb2 import Capability
 from agentreach.v1.store_pb2 import InstanceRecord
@@ -61,10 +61,13 @@ class McpAdapter(Adapter):
     async def describe(self) -> Sequence[Capability]:
         """Ids are the tools' names as they are. Raises Failed."""
         link = Link(self.context)
+        link.bodies = []
         try:
             async with self.client(link) as client:
                 self.own_name = client.server_info.name if client.server_info else ""
-                return [_capability(tool) for tool in await _tools(client)]
+                tools = await _tools(client)
+                as_sent = dict(_schemas_in(link.bodies))
+                return [_capability(tool, as_sent.get(tool.name, tool.input_schema)) for tool in tools]
         except Exception as error:
             cause = _first(error)
             raise cause if isinstance(cause, Failed) else Failed(link.explain(cause)) from None
@@ -219,16 +222,25 @@ def _question(result: types.InputRequiredResult) -> Failure:
     return Failure(Fault.FINAL, prompt, "INPUT_REQUIRED", payload=payload, content_type=content_type)
 
 
-def _capability(tool: types.Tool) -> Capability:
+def _schemas_in(bodies: Sequence[bytearray]) -> Iterator[tuple[str, Any]]:
+    """Each tool's schema, read again from the responses, since the SDK has rounded its numbers."""
+    for body in map(bytes, bodies):
+        events = (b"\n".join(re.findall(rb"(?m)^data:(.*)", event)) for event in re.split(rb"\r?\n\r?\n", body))
+        for message in (body, *events):
+            with contextlib.suppress(ValueError, LookupError, TypeError):
+                tools = exact_json.loads(message, as_written=True)["result"]["tools"]
+                yield from ((tool["name"], tool["inputSchema"]) for tool in tools)
+
+
+def _capability(tool: types.Tool, schema: Any) -> Capability:
     hints = tool.annotations or types.ToolAnnotations()
-    document = {
-        "id": tool.name,
-        "description": tool.description or tool.title or "",
-        "idempotent": bool(hints.read_only_hint or hints.idempotent_hint),
-        "input_schema": tool.input_schema,
-        "options": {"tool": tool.name},
-    }
-    return ParseDict(document, Capability())
+    return Capability(
+        id=tool.name,
+        description=tool.description or tool.title or "",
+        idempotent=bool(hints.read_only_hint or hints.idempotent_hint),
+        input_schema_json=exact_json.dumps(schema),
+        options_json=exact_json.dumps({"tool": tool.name}),
+    )
 
 
 def _first(error: Exception) -> Exception:

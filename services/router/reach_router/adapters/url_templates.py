@@ -40,8 +40,7 @@ def _url(endpoint: URL, options: Options, document: Any) -> URL:
             raise ValueError("`.` and `..` cannot be part of a path")
         path = path.rstrip("/") + own
     query = [endpoint.raw_query_string] if endpoint.raw_query_string else []
-    # Options are stored in a protobuf map, which keeps no order.
-    for name, template in sorted(options.query.items()):
+    for name, template in options.query.items():
         value = FIELD.sub(lambda field: _field(document, field[1]), exact_json.as_text(template))
         query.append(f"{quote(name, '')}={quote(value, '')}")
     _check_length(len(path) + sum(map(len, query)))

@@ -14,7 +14,6 @@ from agentreach.listings import listing_entry, to_dict
 from agentreach.payloads import MAX_PAYLOAD, too_large
 from agentreach.replicas import Replicas
 from agentreach.v1 import registry_pb2
-from agentreach.v1.agent_pb2 import AgentDesc
 from agentreach.v1.registry_pb2_grpc import RegistryStub
 from reach_common import peers
 from reach_common.principals import Principal
@@ -118,7 +117,7 @@ class HttpDoor:
         return json_response({"agents": [listing_entry(instance) for instance in listing.instances]})
 
     async def _register(self, request: web.Request, caller: Principal) -> web.StreamResponse:
-        agent = await http_requests.message(request, AgentDesc())
+        agent = await http_requests.agent_description(request)
         asked = registry_pb2.RegisterRequest(agent=agent, source=peers.of_request(request), router_secret=self._secret)
         response = await self._ask_registry(request, "Register", asked)
         await self._router.directory.mirror.catch_up()

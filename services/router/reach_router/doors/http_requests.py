@@ -1,7 +1,8 @@
 """Turns HTTP requests into envelopes and other messages."""
 
+import contextlib
 import re
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
 from functools import lru_cache
 from typing import Any, TypeVar, cast
 
@@ -10,10 +11,12 @@ from aiohttp import hdrs, web
 from google.protobuf import json_format
 from google.protobuf.message import Message
 
-from agentreach import dial, payloads
+from agentreach import dial, exact_json, payloads
 from agentreach.errors import ReachError
 from agentreach.options import CallOptions, envelope_for, make_task
+from agentreach.v1.agent_pb2 import AgentDesc
 from agentreach.v1.envelope_pb2 import Envelope
+from reach_common import capability_json
 from reach_common.call_headers import call_options
 from reach_common.principals import Principal
 from reach_router.doors import http_transfers
@@ -26,6 +29,7 @@ _MAX_MESSAGE_BYTES = 1024 * 1024
 _MAX_REMEMBERED = 512
 _FIELDS = msgspec.json.Decoder(dict[str, msgspec.Raw])
 _LONE_SURROGATE = re.compile(rb"\\ud[89ab][0-9a-f]{2}(?!\\ud[c-f])", re.IGNORECASE)
+_AS_TEXT = {"input_schema": "input_schema_json", "inputSchema": "input_schema_json", "options": "options_json"}
 _BOM = b"\xef\xbb\xbf"
 
 
@@ -76,11 +80,34 @@ async def from_document(request: web.Request, *, as_task: bool = False) -> tuple
 
 async def message(request: web.Request, empty: M) -> M:
     """The body is a JSON object with the message's fields, or nothing."""
-    body = await http_transfers.read(
+    body = await _message_body(request)
+    with _reading_message():
+        return json_format.ParseDict(_json_object(body) if body.strip() else {}, empty)
+
+
+async def agent_description(request: web.Request) -> AgentDesc:
+    """As `message`, but each schema and each capability's options become JSON text."""
+    body = await _message_body(request)
+    with _reading_message():
+        if not isinstance(fields := capability_json.as_value(body.removeprefix(_BOM).strip() or "{}"), dict):
+            raise ValueError("expected a JSON object")
+        for capability in listed if isinstance(listed := fields.get("capabilities"), list) else ():
+            for key, text_field in _AS_TEXT.items():
+                if isinstance(capability, dict) and capability.get(key) is not None:
+                    capability[text_field] = exact_json.dumps(capability.pop(key)).decode()
+        return json_format.ParseDict(fields, AgentDesc())
+
+
+async def _message_body(request: web.Request) -> bytes:
+    return await http_transfers.read(
         request, _MAX_MESSAGE_BYTES, lambda: ReachError("TOO_LARGE", "the body may take at most 1 MiB")
     )
+
+
+@contextlib.contextmanager
+def _reading_message() -> Iterator[None]:
     try:
-        return json_format.ParseDict(_json_object(body) if body.strip() else {}, empty)
+        yield
     except (json_format.ParseError, TypeError, ValueError, OverflowError) as error:
         raise ReachError("INVALID", f"the body is not valid: {' '.join(str(error).split()):.600}") from None
 

@@ -34,6 +34,7 @@ def _entry(caller: Principal, route: Route, scope: Scope) -> CatalogEntry | None
     )
     # A mapped request has another shape than the one that the agent describes.
     if offers and not any(each.policy.map_request for each in way):
+        capability.input_schema_json = offers[0].capability.input_schema_json
         capability.input_schema.CopyFrom(offers[0].capability.input_schema)
     agents = {(each.name, each.version, each.description, each.protocol) for each in (o.instance.agent for o in offers)}
     described = (AgentDesc(name=n, version=v, description=d, protocol=p) for n, v, d, p in sorted(agents))
