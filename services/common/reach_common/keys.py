@@ -9,7 +9,8 @@ TOKENS = LIVE + "tokens/"
 POLICY = LIVE + "policy/"
 CHECKED = LIVE + "checked/"
 ROLLOUTS = LIVE + "rollouts/"
-DURABLE = (LINEAGE, TOKENS, POLICY, CHECKED, ROLLOUTS)
+DRAINS = LIVE + "drains/"
+DURABLE = (LINEAGE, TOKENS, POLICY, CHECKED, ROLLOUTS, DRAINS)
 
 # The id of the one database that ledgers may use.
 LEDGER_DATABASE = LIVE + "ledger-database"
@@ -35,7 +36,7 @@ def instance(tenant: str, instance_id: str, prefix: str = INSTANCES) -> str:
 
 
 def tenant_of(key: str) -> str:
-    """For a key under INSTANCES, CHECKED, POLICY or ROLLOUTS."""
+    """For a key under INSTANCES, CHECKED, DRAINS, POLICY or ROLLOUTS."""
     return key.removeprefix(LIVE).split("/")[1]
 
 

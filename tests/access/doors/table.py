@@ -73,6 +73,7 @@ RPCS = {
     "Events.Search": listing("viewer"),
     "Events.InFlight": listing("viewer"),
     "Governor.Govern": Internal(),
+    "Governor.ShareAffinity": Internal(),
     "Ledger.Exchange": Internal(),
     "Observer.Record": Internal(),
     "Reach.Send": Door(None, {"frames": [{"id": 1, "open": {"header": VAULT}}]}, foreign=UNMATCHED, shows=True),
