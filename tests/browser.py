@@ -5,6 +5,7 @@ import contextlib
 import os
 import shutil
 import subprocess
+import tempfile
 
 from playwright.async_api import async_playwright
 
@@ -23,7 +24,9 @@ def find_chromium():
     problem = ""
     if not _on_path() and shutil.which("apt-get") and os.geteuid() == 0:
         environment = os.environ | {"DEBIAN_FRONTEND": "noninteractive"}
-        problem = subprocess.run(_INSTALL, shell=True, env=environment, capture_output=True, text=True).stderr
+        # Another worker may be installing it, and apt-get does not wait for its turn.
+        command = ["flock", f"{tempfile.gettempdir()}/agent-reach-apt.lock", "-c", _INSTALL]
+        problem = subprocess.run(command, env=environment, capture_output=True, text=True).stderr
     assert _on_path(), f"Chromium is not on PATH. Install it, on Debian with `{_INSTALL}`. {problem[-500:]}"
     return _on_path()
 

@@ -79,9 +79,9 @@ async def test_a_waiting_call_is_not_retried_on_a_write_that_took_the_place_of_a
     await stack.synced()
     read.release.set()
     await first
-    with pytest.raises(ReachError, match="UNAVAILABLE"):
+    with pytest.raises(ReachError, match="AGENT_ERROR"):
         await waiting
-    assert not write.hits
+    assert len(write.hits) == 1
 
 
 async def test_send_keeps_every_digit_of_the_payload(agents, name, http):

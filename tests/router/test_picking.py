@@ -71,7 +71,9 @@ async def test_by_default_a_busy_instance_is_passed_over(agents, each_router, na
 
 
 @pytest.mark.parametrize("by", ["hash_on", "session_id"])
-async def test_routers_agree_on_a_keys_instance_and_move_it_only_to_a_newcomer(agents, each_router, policy, name, by):
+async def test_routers_agree_on_a_keys_instance_and_only_a_hash_moves_to_a_newcomer(
+    agents, each_router, policy, name, by
+):
     async def places(reach):
         calls = (
             reach.call(name, {"id": key}, session_id=str(key) if by == "session_id" else None) for key in range(90)
@@ -90,7 +92,8 @@ async def test_routers_agree_on_a_keys_instance_and_move_it_only_to_a_newcomer(a
 
     newcomer = await agents.sdk(version="v1")
     after = await places(each_router[1])
-    assert {new for old, new in zip(before, after, strict=True) if old != new} == {newcomer.instance_id}
+    moved_to = {new for old, new in zip(before, after, strict=True) if old != new}
+    assert moved_to == ({newcomer.instance_id} if by == "hash_on" else set())
 
 
 async def test_a_payload_on_which_hash_on_fails_harms_no_other_call(agents, each_router, policy, name):

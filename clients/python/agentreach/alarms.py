@@ -50,4 +50,7 @@ class Alarms:
         while tick in self._ticks:
             sleeper = next(iter(self._ticks[tick][0]))
             self.clear(sleeper)
-            sleeper.wake()
+            try:
+                sleeper.wake()
+            except Exception as error:
+                asyncio.get_running_loop().call_exception_handler({"message": "a timer failed", "exception": error})

@@ -6,21 +6,25 @@ from collections.abc import Callable
 from functools import cached_property
 from time import monotonic
 from typing import Any, Unpack
-from weakref import WeakSet
 
 from agentreach import sessions
 from agentreach.calls import Call, Stream
 from agentreach.client import Client
 from agentreach.errors import ReachError
 from agentreach.framing import EXTENDED_DEADLINE_SECONDS
+from agentreach.nested_calls import NestedCalls
 from agentreach.options import CallOptions
 from agentreach.replies import Reply
 from agentreach.sync_client import SyncStream, SyncTask, wait_on
 from agentreach.tasks import Task
 from agentreach.v1.envelope_pb2 import Envelope, Meta
-from agentreach.v1.frame_pb2 import Progress
+from agentreach.v1.frame_pb2 import WAIT_APPROVAL, Progress
 
 _MAX_PROGRESS_CHARACTERS = 4096
+
+
+def unheard(progress: Progress) -> None:
+    """Where progress goes once the call has ended."""
 
 
 class Request:
@@ -29,7 +33,7 @@ class Request:
     cancelled = False
     """True once nobody waits for the answer. An async handler is also cancelled; a blocking one must look."""
     _extended = False
-    _nested: WeakSet[Call] | None = None
+    _nested: NestedCalls | None = None
 
     def __init__(self, head: bytes, client: Callable[[], Client], report: Callable[[Progress], None]) -> None:
         self._head = head
@@ -45,6 +49,10 @@ class Request:
     @property
     def source(self) -> str:
         return self.envelope.header.source_agent
+
+    @property
+    def tenant(self) -> str:
+        return self.envelope.header.tenant
 
     @property
     def capability(self) -> str:
@@ -93,6 +101,7 @@ class Request:
             traceparent=meta.traceparent,
             tracestate=meta.tracestate,
             call_path=meta.call_path,
+            origin=meta.origin or self.source,
             timeout_ms=max(1, math.ceil(self.remaining * 1000)),
             timeout_extends=meta.timeout_extends,
         )
@@ -103,7 +112,9 @@ class Request:
     def _start(self, capability: str | None, payload: Any, options: CallOptions) -> Call:
         call = self._client()._start(capability, payload, options, self._inheritance())
         if self._nested is None:
-            self._nested = WeakSet()
+            self._nested = NestedCalls(self._report_wait, self.trace_id)
+            if self._report is unheard:
+                self._nested.withdraw()
         self._nested.add(call)
         return call
 
@@ -114,10 +125,13 @@ class Request:
         return await self._start(capability, payload, options).reply()
 
     def _cancel(self) -> None:
-        """Reaches nested calls made from other tasks and threads too."""
         self.cancelled = True
-        for call in list(self._nested or ()):
-            call.abort(ReachError("CANCELLED", "the call that this handler serves was cancelled"))
+        if self._nested is not None:
+            self._nested.cancel()
+
+    def _report_wait(self, progress: Progress) -> None:
+        self._extended |= progress.wait == WAIT_APPROVAL
+        self._report(progress)
 
 
 class CallContext(Request):

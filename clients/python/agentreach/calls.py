@@ -7,11 +7,11 @@ from collections import deque
 from collections.abc import AsyncIterator, Callable
 from functools import lru_cache
 from time import monotonic
-from typing import Any
+from typing import Any, Protocol
 
 from agentreach import payloads, tracing
 from agentreach.alarms import Alarms
-from agentreach.errors import ApprovalPending, ReachError
+from agentreach.errors import ApprovalPending, InputRequired, ReachError
 from agentreach.framing import CHUNK_OVERHEAD, WINDOW
 from agentreach.framing.calling import CallingLink
 from agentreach.options import CallOptions, envelope_for, make_task
@@ -35,12 +35,18 @@ def _plain_head(capability: str | None, content_type: str) -> bytes:
     return envelope_for(capability, {"content_type": content_type}).SerializeToString()
 
 
+class Watcher(Protocol):
+    def on_wait(self, call: "Call", progress: frame_pb2.Progress) -> None: ...
+
+    def on_finish(self, call: "Call") -> None: ...
+
+
 class Call:
     """Listens to the router. `waiter` completes whenever there is news, and `take` or `reply` has it."""
 
     __slots__ = (
-        "__weakref__", "_alarms", "_deadline", "_give_up_at", "_head", "_id", "_idempotent", "_link", "_on_progress",
-        "_payload", "_rejoin", "_routers", "_unreported", "chunks", "outcome", "tick", "waiter",
+        "_alarms", "_deadline", "_give_up_at", "_head", "_id", "_idempotent", "_link", "_on_progress", "_payload",
+        "_rejoin", "_routers", "_unreported", "chunks", "outcome", "tick", "waiter", "watcher",
     )  # fmt: skip
 
     def __init__(
@@ -63,6 +69,7 @@ class Call:
         self.chunks: deque[tuple[bytes, str]] | None = None
         self.outcome: Reply | BaseException | None = None
         self.waiter: asyncio.Future[None] | None = None
+        self.watcher: Watcher | None = None
         own_span = tracing.current_traceparent() if tracing.is_in_use() else ""
         if options or own_span or inherited is not None:
             self._head = self._full_head(capability, content_type, options, inherited, own_span)
@@ -78,6 +85,7 @@ class Call:
         state = tracing.current_tracestate() if own_span else ""
         if inherited is not None:
             envelope.meta.call_path.extend(inherited.call_path)
+            envelope.meta.origin = inherited.origin
             # In a call that is not sampled, the handler's spans belong to traces of their own.
             if inherited.traceparent and own_span[:35] != inherited.traceparent[:35]:
                 own_span, state = inherited.traceparent, inherited.tracestate
@@ -115,6 +123,8 @@ class Call:
         self._notify()
 
     def on_progress(self, progress: frame_pb2.Progress) -> None:
+        if progress.wait and self.watcher is not None:
+            self.watcher.on_wait(self, progress)
         if self._on_progress is not None:
             try:
                 self._on_progress(Progress.from_proto(progress))
@@ -178,6 +188,8 @@ class Call:
         self._link = None
         if self.tick:
             self._alarms.clear(self)
+        if self.watcher is not None:
+            self.watcher.on_finish(self)
         self._notify()
 
     def _notify(self) -> None:
@@ -214,6 +226,8 @@ class Call:
             self.abort(_ABANDONED)
             raise
         if not isinstance(self.outcome, Reply):
+            if isinstance(self.outcome, InputRequired):
+                self.outcome.chunks = gathered
             raise self.outcome
         if self.chunks is not None:
             self.outcome.payload = gathered

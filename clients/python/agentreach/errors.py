@@ -19,6 +19,7 @@ _STATUSES = {
     "NOT_FOUND": (404, StatusCode.NOT_FOUND),
     "AMBIGUOUS": (409, StatusCode.FAILED_PRECONDITION),
     "KEY_CONFLICT": (409, StatusCode.ALREADY_EXISTS),
+    "RESTARTED": (409, StatusCode.ABORTED),
     "EXPIRED": (410, StatusCode.FAILED_PRECONDITION),
     "TOO_LARGE": (413, StatusCode.RESOURCE_EXHAUSTED),
     "REJECTED": (422, StatusCode.FAILED_PRECONDITION),
@@ -145,6 +146,8 @@ class InputRequired(ReachError):
         super().__init__("INPUT_REQUIRED", prompt, payload=payload)
         self.args = (prompt,)
         self.prompt = prompt
+        self.chunks: list[Any] = []
+        """For the caller of `call`: what the agent streamed before it asked."""
 
 
 class Rejected(Exception):

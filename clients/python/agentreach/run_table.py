@@ -25,6 +25,7 @@ class Answer:
     streamed: bool
     # None where the answer was too large to keep.
     chunks: list[tuple[bytes, str]] | None
+    passed_on: bool = False
     size: int = 0
 
     def send(self, link: ServingLink, call_id: int, replayed: bool) -> None:
@@ -33,6 +34,7 @@ class Answer:
         end.ran = self.ran
         if self.error is not None:
             end.error.CopyFrom(self.error.to_proto())
+            end.passed_on = self.passed_on
         elif self.streamed:
             end.streamed = True
         if replayed:

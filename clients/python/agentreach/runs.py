@@ -8,6 +8,7 @@ from concurrent.futures import Executor
 from typing import Any
 
 from agentreach import payloads, tracing
+from agentreach.call_context import unheard
 from agentreach.client import Client
 from agentreach.errors import InputRequired, ReachError, Rejected, Retryable
 from agentreach.framing import CHUNK_OVERHEAD, WINDOW
@@ -171,22 +172,36 @@ class Run:
             error = ReachError("AGENT_ERROR", f"the handler raised {detail}")
             if self._span is not None:
                 tracing.mark_failed(self._span, type(cause).__name__)
+            if nested := _nested_failures(cause):
+                # Another attempt would only ask the same person again.
+                error.retryable = not any(each.code in ("DENIED", "EXPIRED", "CANCELLED") for each in nested)
+                # A nested write that is in doubt may yet run.
+                ran = RAN_UNKNOWN if any(each.code == "OUTCOME_UNKNOWN" for each in nested) else ran
+                return self._finish(payload, content_type, error, ran, passed_on=True)
         return self._finish(payload, content_type, error, ran)
 
-    def _finish(self, payload: bytes, content_type: str, error: ReachError | None, ran: Ran.ValueType) -> None:
+    def _finish(
+        self, payload: bytes, content_type: str, error: ReachError | None, ran: Ran.ValueType, passed_on: bool = False
+    ) -> None:
         if self.task is None:
             return
         self.task = None
         if self._timer is not None:
             self._timer.cancel()
-        answer = Answer(payload, content_type, error, ran, self._handler.streams, self.chunks)
+        answer = Answer(payload, content_type, error, ran, self._handler.streams, self.chunks, passed_on)
         for delivery in self.deliveries:
             answer.send(delivery.link, delivery.call_id, delivery.replayed)
         self.deliveries.clear()
         # Ends the cycle between run and context, so that neither waits for the garbage collector.
-        self._context._report = _ignore
+        self._context._report = unheard
+        if self._context._nested is not None:
+            self._context._nested.withdraw()
         self._table.finish(self, self._key, answer, self._sent)
 
 
-def _ignore(progress: Progress) -> None:
-    pass
+def _nested_failures(cause: BaseException) -> list[ReachError]:
+    """Empty unless nested calls are all that went wrong."""
+    if isinstance(cause, BaseExceptionGroup):
+        found = [_nested_failures(each) for each in cause.exceptions]
+        return [error for errors in found for error in errors] if all(found) else []
+    return [cause] if isinstance(cause, ReachError) and cause.trace_id else []

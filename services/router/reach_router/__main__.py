@@ -24,10 +24,12 @@ from reach_router.doors.http import HttpDoor
 from reach_router.doors.ping import PingDoor
 from reach_router.ledger.tasks import TaskRunner
 from reach_router.observing.open_calls import note_open_calls
+from reach_router.pipeline.driver import Pipeline
 from reach_router.router import Router
 from reach_router.settings import Settings
 
 _LEASE_SECONDS = 10
+_HAND_BACK_SECONDS = 0.5
 
 
 class Process(service.Service[Settings]):
@@ -46,10 +48,11 @@ async def assemble(process: Process) -> None:
     process.exits.push_async_callback(adapters.close)
     process.exits.push_async_callback(registry.close)
     router = Router(settings, process.directory, adapters)
-    process.metrics += [router.metrics, router.snapshot.changes.metrics]
-    process.metrics.append(lambda: limit_gauges.metrics(router.governor, router.snapshot.instances.values()))
+    pipeline = Pipeline(router)
+    process.metrics += [router.metrics, pipeline.metrics, router.snapshot.changes.metrics]
+    process.metrics.append(lambda: limit_gauges.metrics(router.snapshot.routes(), router.snapshot.instances.values()))
     process.spawn(
-        router.events.run(process.address, lambda batch: note_open_calls(router.calls, router.clock(), batch))
+        router.events.run(process.address, lambda batch: note_open_calls(pipeline.calls, router.clock(), batch))
     )
     if tracing.should_export():
         from reach_router.observing.spans import Spans
@@ -65,13 +68,13 @@ async def assemble(process: Process) -> None:
     process.spawn(upkeep.run(router.snapshot, router.records, process.mirror, registry, record.secret))
     process.readiness.append(lambda: None if router.governor.has_tried else "a first try at the governor")
 
-    tasks = TaskRunner(router, settings.max_tasks)
+    tasks = TaskRunner(pipeline, settings.max_tasks)
     process.spawn(router.ledger.run())
     process.spawn(tasks.run())
 
     async def idle() -> None:
         """Covers tasks, keyed writes whose callers have left, and what the ledger has yet to hear of them."""
-        while router.calls or tasks.is_busy or not router.ledger.is_idle:
+        while pipeline.calls or tasks.is_busy or not router.ledger.is_idle:
             await asyncio.sleep(0.01)
 
     adapters.attachments.other_routers = lambda: [
@@ -84,16 +87,20 @@ async def assemble(process: Process) -> None:
     async def drain_work() -> None:
         router.records.cut_off_at = router.clock() + settings.drain_seconds
         tasks.stop_taking()
+        # Early enough for the ledger and the callers to hear of it.
+        last_moment = max(settings.drain_seconds - _HAND_BACK_SECONDS, settings.drain_seconds / 2)
+        for hand_back in (tasks.give_up, pipeline.hand_back):
+            asyncio.get_running_loop().call_later(last_moment, hand_back)
         await attach_door.drain(idle, settings.drain_seconds)
 
     process.drains.append(drain_work)
-    grpc_door = GrpcDoor(router, registry, record.secret, process.grpc, allowances)
+    grpc_door = GrpcDoor(pipeline, registry, record.secret, process.grpc, allowances)
     PingDoor(process.directory, router.snapshot, process.grpc)
     process.grpc_services += ["agentreach.v1.Reach", "agentreach.v1.Registry", "agentreach.v1.Tasks"]
     process.grpc_services.append("agentreach.v1.Events")
     add_RouterHealthServicer_to_server(HealthServicer(router), process.grpc)  # type: ignore[arg-type]
     process.grpc_services.append("agentreach.v1.RouterHealth")
-    http_door = HttpDoor(router, registry, record.secret, allowances)
+    http_door = HttpDoor(pipeline, registry, record.secret, allowances)
     application = web.Application()
     application.add_routes(http_routes(process, router, http_door))
     runner = await process.serve_http(application, settings.http, http_door.shortcut)

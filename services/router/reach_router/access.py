@@ -12,11 +12,16 @@ def may_call(caller: Principal, route: Route) -> bool:
     return all(each.is_admitted and caller.may_call(each.capability) for each in (route, *route.forwards))
 
 
+def narrowed(route: Route, scope: Scope) -> Scope:
+    """What the scope asks of the instances that serve the route."""
+    return Scope(scope.agent, frozenset() if scope.labels_select and route.forwards else scope.labels)
+
+
 def wanted_offers(route: Route, scope: Scope) -> Iterator[Offer]:
     serving = route.serving
     if serving.policy.human or serving.policy.notify:
         return iter(())  # No agent may take a person's place by offering the same id.
-    labels = frozenset() if route.forwards else scope.labels
+    labels = narrowed(route, scope).labels
     return (
         each for each in serving.offers.values() if scope.agent in ("", each.instance.name) and labels <= each.labels
     )

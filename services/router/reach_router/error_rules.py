@@ -53,6 +53,8 @@ def _verdict(rule: ErrorRule, said: Failure, words: object) -> Failure:
     else:
         status = 429 if fault is Fault.THROTTLED else said.status
         verdict = Failure(fault, message, status=status, retry_after=said.retry_after)
+        if fault is Fault.FAILED:
+            verdict.ran = RAN_YES  # The rule knows better than the status.
     verdict.replayed = said.replayed
     return verdict
 

@@ -1,6 +1,5 @@
-"""The one place where a failed attempt is judged: what may follow it, and whose fault it was. No I/O."""
+"""How an adapter describes a failed attempt, and what its caller is told of it. No I/O."""
 
-from collections.abc import Collection
 from dataclasses import dataclass
 from enum import Enum, auto
 
@@ -25,16 +24,6 @@ class Fault(Enum):
     """An answer that another attempt would not change, such as a rejection."""
 
 
-class Step(Enum):
-    GIVE_UP = auto()
-    MOVE = auto()
-    """Try another instance at once, outside the retry budget."""
-    RETRY = auto()
-    """Try again after a pause, if the budget allows."""
-    REJOIN = auto()
-    """Ask the same instance for the answer of the run that it may have started."""
-
-
 _CODES = {
     Fault.UNREACHABLE: ("NO_INSTANCE", RAN_NO),
     Fault.DECLINED: ("UNAVAILABLE", RAN_NO),
@@ -43,6 +32,8 @@ _CODES = {
     Fault.SILENT: ("TIMEOUT", RAN_UNKNOWN),
     Fault.LOST: ("AGENT_ERROR", RAN_UNKNOWN),
 }
+# A proxy says with these that it got no answer, and the agent behind it may still be at work. 52x are Cloudflare's.
+_PROXY_STATUSES = {502, 504, 520, 522, 524}
 # The codes that mean "could not be served", for which a fallback may stand in.
 UNSERVED = {"NO_INSTANCE", "BREAKER_OPEN", "OVERLOADED", "UNAVAILABLE", "RATE_LIMITED", "TIMEOUT", "AGENT_ERROR"}
 
@@ -53,7 +44,7 @@ class Failure:
 
     fault: Fault
     message: str
-    # Both follow from the fault, unless that is FINAL.
+    # Both follow from the fault, unless that is FINAL. FAILED may also say that it is unknown whether it ran.
     code: str = ""
     ran: Ran.ValueType = RAN_YES
     status: int = 0
@@ -64,13 +55,18 @@ class Failure:
     replayed: bool = False
     # Something between the router and the agent failed.
     blameless: bool = False
+    # The cause is a nested call or policy's mapping. A rollout compares such failures, and the breaker ignores them.
+    indirect: bool = False
+    # A person did not agree to a nested call, and must not be asked again.
+    denied: bool = False
     # For policy's error rules alone: the protocol's code for the failure, and the JSON that came with it.
     own_code: str = ""
     detail: bytes = b""
 
     def __post_init__(self) -> None:
         if self.fault is not Fault.FINAL:
-            self.code, self.ran = _CODES[self.fault]
+            in_doubt = self.fault is Fault.FAILED and (self.ran == RAN_UNKNOWN or self.status in _PROXY_STATUSES)
+            self.code, self.ran = ("AGENT_ERROR", RAN_UNKNOWN) if in_doubt else _CODES[self.fault]
 
     def to_error(self, agent: str) -> ReachError:
         message = self.message if self.fault is Fault.FINAL else f"{agent} {self.message}"
@@ -90,36 +86,9 @@ class Failed(Exception):
         return cls(Failure(Fault.FINAL, message, "INVALID", RAN_NO))
 
 
-def next_step(
-    failure: Failure, *, idempotent: bool, retry_on: Collection[object], can_rejoin: bool, rejoining: bool
-) -> Step:
-    """For a call that has sent no chunk. `rejoining` says that an earlier attempt at this write may have run."""
-    fault = failure.fault
-    if fault is Fault.FINAL:
-        return Step.GIVE_UP
-    if rejoining:
-        in_doubt = fault in (Fault.UNREACHABLE, Fault.SILENT, Fault.LOST)
-        return Step.REJOIN if in_doubt else Step.GIVE_UP
-    if fault is Fault.UNREACHABLE or (fault is Fault.LOST and idempotent):
-        return Step.MOVE
-    if idempotent or fault is Fault.DECLINED:
-        return Step.RETRY
-    if ("timeout" if fault is Fault.SILENT else failure.status) in retry_on:
-        return Step.RETRY
-    return Step.REJOIN if can_rejoin and fault in (Fault.SILENT, Fault.LOST) else Step.GIVE_UP
-
-
-def is_agents_fault(failure: Failure, *, instance_left: bool) -> bool:
-    if failure.blameless:
-        return False
-    if failure.fault in (Fault.UNREACHABLE, Fault.DECLINED):
-        return not instance_left
-    return failure.fault in (Fault.FAILED, Fault.SILENT, Fault.LOST) and not failure.replayed
-
-
-def for_caller(error: ReachError, *, idempotent: bool, ran: Ran.ValueType) -> ReachError:
+def for_caller(error: ReachError, answer: Failure | None, *, idempotent: bool, ran: Ran.ValueType) -> ReachError:
     """Says whether the caller may send the call again, and never hides that a write may have run."""
     if ran == RAN_UNKNOWN and not idempotent and error.code not in ("OUTCOME_UNKNOWN", "CANCELLED"):
         return ReachError("OUTCOME_UNKNOWN", f"the write may or may not have run: {error.message}")
-    error.retryable = error.code in UNSERVED and (idempotent or ran == RAN_NO)
+    error.retryable = error.code in UNSERVED and (idempotent or ran == RAN_NO) and not (answer and answer.denied)
     return error

@@ -5,10 +5,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from reach_common.events import Event
-from reach_common.principals import Principal
 from reach_router.failures import Failure, Fault
 from reach_router.instance import Instance
-from reach_router.records import Labels
 from reach_router.request import Request
 
 _MAX_FAULTS = 8
@@ -33,14 +31,6 @@ class PastAttempt(NamedTuple):
     ended_at: float
     # In the router's own words, since an agent's may quote the payload. Empty if nothing went wrong.
     fault: str
-
-
-class Unmatched:
-    """Stands where a call's target would."""
-
-    def __init__(self, caller: Principal) -> None:
-        self.labels: Labels = (caller.tenant, caller.name, "", "", "", "")
-        self.place = (*self.labels, "", "")
 
 
 def words_for(failure: Failure) -> str:

@@ -67,15 +67,26 @@ class Instance:
         self.gone = True
         if self._probing is not None:
             self._probing.cancel()
-        self.adapter.retire()
+        try:
+            self.adapter.retire()
+        except Exception:
+            log.exception("an adapter failed")
 
     async def _probe_until_up(self) -> None:
         pause = _FIRST_PROBE_SECONDS
         await asyncio.sleep(pause)
-        while not await self.adapter.probe():
+        while not await self._probe():
             pause = min(pause * 2, _MAX_PROBE_SECONDS)
             await asyncio.sleep(pause)
         self.down, self._probing = False, None
+
+    async def _probe(self) -> bool:
+        try:
+            return await self.adapter.probe()
+        except Exception:
+            # A probe that cannot work must not keep the instance from its calls for good.
+            log.exception("an adapter failed")
+            return True
 
     def _address(self) -> str:
         return self.agent.endpoint.partition("?")[0]

@@ -6,24 +6,26 @@ from collections.abc import Iterable
 from prometheus_client import Metric
 from prometheus_client.core import GaugeMetricFamily
 
-from reach_router.governance.governor import Governor
+from reach_router.governance.quota import Quota
+from reach_router.governance.slots import Slots
 from reach_router.instance import Instance
+from reach_router.route import Route
 
 _LABELS = ["limit", "tenant", "capability", "agent"]
 
 
-def metrics(governor: Governor, instances: Iterable[Instance]) -> Iterable[Metric]:
+def metrics(routes: Iterable[Route], instances: Iterable[Instance]) -> Iterable[Metric]:
     size, used, waiting, exhausted = (defaultdict[tuple[str, ...], float](float) for _ in range(4))
-    for key, quota in list(governor.quotas.items()):
-        rate = ("rate", *key.split("/")[1:3], "")
-        size[rate] = quota.rate
-        waiting[rate] += quota.queue.size
-        exhausted[rate] = exhausted[rate] or quota.is_dry
-    limits = [
-        (("concurrency", *key.split("/")[1:], ""), slots)
-        for key, slots in list(governor.slot_limits.items())
-        if key.startswith("slots/")
-    ]
+    limits = []
+    for route in routes:
+        for limit in route.limits.values():
+            if isinstance(limit, Slots):
+                limits.append((("concurrency", route.tenant, route.capability, ""), limit))
+            elif isinstance(limit, Quota):
+                rate = ("rate", route.tenant, route.capability, "")
+                size[rate] = limit.rate
+                waiting[rate] += limit.queue.size
+                exhausted[rate] = exhausted[rate] or limit.is_dry
     limits += [(("instance", each.tenant, "", each.name), each.slots) for each in instances if each.slots]
     for labels, slots in limits:
         size[labels] += slots.limit

@@ -16,7 +16,8 @@ from reach_router.request import Request
 from reach_router.route import Route
 from reach_router.similarity import Similarity
 from reach_router.snapshot import Snapshot
-from reach_router.target import ANY, Scope, Target
+from reach_router.subset import Subset
+from reach_router.target import ANY, Rules, Scope, Target
 
 _MAX_TARGETS_PER_ROUTE = 4096
 _MAX_REMEMBERED = 16384
@@ -45,10 +46,10 @@ class Matcher:
         if request.capability:
             if (route := catalog.find(request.capability)) is None:
                 return None
-            if not request.agent:
-                return route.targets.get(caller) or self.target(caller, route, ANY)
+            if not (request.agent or request.labels):
+                return route.cache.get(caller) or self.target(caller, route, ANY)
         key = (caller, request.capability, request.agent, request.labels)
-        if (target := catalog.targets.get(key)) is not None and not target.stale:
+        if (target := catalog.targets.get(key)) is not None and target.cache is target.route.cache:
             return target
         try:
             tier, routes, scope = self._contenders(caller, catalog, request)
@@ -67,7 +68,7 @@ class Matcher:
         revision = mirror.revision
         try:
             found = await self._match(caller, request)
-            if found.target.pools or found.target.is_person:
+            if found.target.is_served:
                 return found
             await mirror.catch_up()
             if mirror.revision == revision:
@@ -82,16 +83,39 @@ class Matcher:
 
     def target(self, caller: Principal, route: Route, scope: Scope) -> Target:
         # It is kept by the route that serves it, which is the one that sees its instances change.
-        serving = route.serving
-        key = caller if scope == ANY and serving is route else (caller, route, scope)
-        if (target := serving.targets.get(key)) is None:
-            offers = list(access.usable_offers(caller, route, scope))
-            if not offers and (not access.may_call(caller, route) or any(access.wanted_offers(route, scope))):
+        serving, scope = route.serving, access.narrowed(route, scope)
+        key, cache = caller if scope == ANY and serving is route else (caller, route, scope), serving.cache
+        if (target := cache.get(key)) is None:
+            if not access.may_call(caller, route):
                 raise _forbidden(caller, route.capability)
-            if len(serving.targets) >= _MAX_TARGETS_PER_ROUTE:
-                serving.targets.pop(next(iter(serving.targets))).stale = True
-            target = serving.targets[key] = Target(route, caller, scope, offers, self._governor, self._capacity)
+            if len(cache) >= _MAX_TARGETS_PER_ROUTE:
+                cache.clear()
+            subset = self._subset(caller, route, scope)
+            if not subset.offers and any(access.wanted_offers(route, scope)):
+                raise _forbidden(caller, route.capability)
+            rules = cache[route] = cache.get(route) or Rules(route)
+            target = cache[key] = Target(rules, caller, scope, subset, self._governor, self._capacity)
         return target
+
+    def renew(self, caller: Principal, earlier: Target) -> Target | None:
+        """The same target as it is now, or None if its name has come to mean something else."""
+        entry = earlier.entry
+        return (
+            self.target(caller, entry, earlier.scope) if self._catalog(caller).find(entry.capability) is entry else None
+        )
+
+    def _subset(self, caller: Principal, route: Route, scope: Scope) -> Subset:
+        """Callers whom the same instances admit share one, so that a change costs the same for any number of them."""
+        serving = route.serving
+        cache = serving.cache
+        if (lists := cache.get("allowed_callers")) is None:
+            by_list = {tuple(instance.agent.allowed_callers): instance.allows for instance in serving.offers}
+            lists = cache["allowed_callers"] = list(by_list.values())
+        key = (scope, *(bool(allows(caller.name)) for allows in lists))
+        if (subset := cache.get(key)) is None:
+            offers = list(access.usable_offers(caller, route, scope))
+            subset = cache[key] = Subset(serving, offers, scope.agent, self._governor)
+        return subset
 
     def _catalog(self, caller: Principal) -> Catalog:
         if caller.revoked:
@@ -122,14 +146,14 @@ class Matcher:
                 serving = route.serving
                 if agent and access.may_call(caller, route) and serving.capability not in catalog.agents.get(agent, ()):
                     raise ReachError("UNMATCHED", f"no agent named {agent!r:.130} offers {route.capability}")
-                return "name", [route], scope
-            if catalog.policy.strict or not (labels or request.description):
+                return _named(caller, route, Scope(agent, labels))
+            if catalog.policy.strict or request.is_pinned or not (labels or request.description):
                 raise _unknown_capability(caller, catalog, request.capability)
         own = _routes_of_agent(caller, catalog, scope) if agent else []
         if len(own) == 1 and not request.capability:
-            return "name", own, scope
+            return _named(caller, own[0], Scope(agent, labels))
         if labels:
-            labelled = Scope(agent, labels)
+            labelled = Scope(agent, labels, labels_select=True)
             exact = [
                 route
                 for route in catalog.labelled(labels)
@@ -151,6 +175,18 @@ class Matcher:
         if own:
             return "name", own, scope
         raise ReachError("INVALID", "the call has no target: give a capability, an agent, labels or a description")
+
+
+def _named(caller: Principal, route: Route, scope: Scope) -> tuple[str, list[Route], Scope]:
+    """Labels narrow a name. Those that no instance has had are a mistake, and not an outage."""
+    serving, labels = route.serving, scope.labels
+    is_known = any(labels <= each for each in serving.label_sets) and not (
+        serving.policy.human or serving.policy.notify
+    )
+    if labels and not is_known and access.may_call(caller, route):
+        wanted = f"{', '.join(sorted(labels)):.300}"
+        raise ReachError("UNMATCHED", f"no agent that offers {route.capability} has the labels {wanted}")
+    return "name", [route], scope
 
 
 def _usable(caller: Principal, routes: Iterable[Route], scope: Scope) -> Iterable[Route]:

@@ -1,70 +1,112 @@
 """Picks the version by the split, then the instance by the strategy. It never waits."""
 
+import json
 import random
 from collections.abc import Collection, Sequence
+from typing import NamedTuple
 
+import jmespath
+
+from agentreach import payloads, sessions
 from agentreach.errors import ReachError
-from reach_router.hashing import Rotation, affinity
+from reach_router.governance.affinity import Affinity
+from reach_router.hashing import Rotation, affinity, stable_hash
 from reach_router.instance import Instance
-from reach_router.target import Choice, Pool, Target
+from reach_router.mappings import MISFITS
+from reach_router.request import Request
+from reach_router.route import Offer
+from reach_router.subset import Pool, Subset
+from reach_router.target import Target
 
 # Up to this many instances are all compared; of more, a sample of this size.
 _COMPARED = 6
 _MAX_HOMES = 4096
 
 
-def pick(target: Target, key: int | None, sticky: bool, tried: Collection[Instance], now: float) -> Choice:
-    """`key` makes the instance the same at every router.
+class Placement(NamedTuple):
+    """What makes a call's instance the same at every router."""
 
-    If it is `sticky`, so is the version, and only an instance that cannot be reached is passed over.
-    """
-    pools = target.pools
+    key: int
+    sticky: bool = False
+    """A session's. It fixes the version too, and only an instance that cannot be reached is passed over."""
+    pinned_to: str = ""
+
+
+def placement(request: Request, target: Target, payload: bytes) -> Placement | None:
+    if request.session:
+        return Placement(stable_hash(request.session), True, sessions.instance_of(request.session))
+    if not (target.policy.hash_on and payloads.is_json(request.content_type)):
+        return None
+    try:
+        value = jmespath.search(target.policy.hash_on, payloads.decode(payload, request.content_type))
+    except MISFITS:
+        return None
+    return None if value is None else Placement(stable_hash(json.dumps(value, sort_keys=True)))
+
+
+def pick(target: Target, place: Placement | None, tried: Collection[Instance], now: float) -> Offer:
+    subset = target.subset
+    pools = subset.pools
     if not pools:
         raise no_instance(target)
-    pool = pools[0] if len(pools) == 1 else _pick_pool(pools, target.rotation, key if sticky else None)
-    choice = _pick_in(pool, target.policy.strategy, key)
-    instance = choice.instance
-    if not (instance.down or tried or choice.offer.ejected_until or instance.slots or choice.circuit.breaker.open):
-        return choice
-    if choice.circuit.admits(now) and not any(_drawbacks(choice, pool, key, sticky, tried, now)):
-        return choice
-    return _next_best(target, pool, key, sticky, tried, now)
+    pool = pools[0] if len(pools) == 1 else _pick_pool(pools, subset.rotation, place)
+    offer = _pick_in(pool, target.policy.strategy, place)
+    instance = offer.instance
+    if not (instance.down or tried or offer.ejected_until or instance.slots or offer.circuit.breaker.open):
+        return offer
+    if offer.circuit.admits(now) and not any(_drawbacks(offer, True, place, tried, now)):
+        return offer
+    return _next_best(target, pool, place, tried, now)
 
 
-def pinned(target: Target, instance_id: str, now: float) -> Choice | None:
-    """The instance that a session names, for as long as it serves."""
-    found = (choice for pool in target.pools for choice in pool.choices if choice.instance.id == instance_id)
-    return next(
-        (choice for choice in found if not _is_away(choice.instance, True, now) and choice.circuit.admits(now)), None
-    )
+def pick_for_session(
+    target: Target, place: Placement, tried: Collection[Instance], homes: Affinity, now: float
+) -> Offer:
+    """A session keeps its home for as long as that has weight. While the home is away, another stands in."""
+    subset, owner = target.subset, target.who[:2]
+    session = place.key ^ stable_hash(f"tenant {owner[0]}")
+    # An agent's capabilities share a session's home, unless that is one that this capability cannot use.
+    own_key = session ^ target.route.seed
+    home = subset.by_seed.get(stable_hash(place.pinned_to)) if place.pinned_to else None
+    for key in () if home else (own_key, *(session ^ seed for seed in subset.agent_seeds)):
+        if (home := subset.by_seed.get(homes.get(key, now) or 0)) is not None:
+            homes.bind(key, home.instance.seed, now, owner)
+            break
+    if home is not None and not _is_away(home.instance, True, now) and home.circuit.admits(now):
+        return home
+    offer = pick(target, place, tried, now)
+    if home is None:
+        key = session ^ stable_hash(offer.instance.name)
+        homes.bind(key if homes.get(key, now) is None else own_key, offer.instance.seed, now, owner)
+    return offer
 
 
 def no_instance(target: Target) -> ReachError:
-    what = target.route.capability + (f" on {target.scope.agent}" if target.scope.agent else "")
-    if target.unweighted_versions:
+    scope = target.scope
+    what = target.route.capability + (f" on {scope.agent}" if scope.agent else "")
+    what += f" with the labels {', '.join(sorted(scope.labels)):.300}" if scope.labels else ""
+    if versions := sorted({offer.instance.version for offer in target.subset.offers}):
         message = f"no instance of {what} has a version to which the split gives weight"
-        return ReachError(
-            "NO_INSTANCE", f"{message}; they have {', '.join(map(repr, target.unweighted_versions)):.200}"
-        )
+        return ReachError("NO_INSTANCE", f"{message}; they have {', '.join(map(repr, versions)):.200}")
     return ReachError("NO_INSTANCE", f"no instance offers {what} now")
 
 
-def has_other(target: Target, choice: Choice, tried: Collection[Instance], now: float) -> bool:
+def has_other(subset: Subset, tried: Collection[Instance], now: float) -> bool:
     """Whether the call has somewhere else to go."""
     return any(
-        not other.instance.down and other.circuit.admits(now)
-        for pool in target.pools
-        for other in pool.choices
-        if other.instance is not choice.instance and other.instance not in tried
+        not offer.instance.down and offer.circuit.admits(now)
+        for pool in subset.pools
+        for offer in pool.offers
+        if offer.instance not in tried
     )
 
 
-def has_healthy_sibling(choice: Choice, now: float) -> bool:
+def has_healthy_sibling(subset: Subset, offer: Offer, now: float) -> bool:
     """Whether another instance under the same breaker is serving."""
     return any(
-        other.circuit is choice.circuit and not other.instance.down and now >= other.offer.ejected_until
-        for other in choice.pool.choices
-        if other is not choice and not other.instance.gone
+        other.circuit is offer.circuit and not other.instance.down and now >= other.ejected_until
+        for other in subset.offers
+        if other is not offer and not other.instance.gone
     )
 
 
@@ -74,62 +116,63 @@ def _is_away(instance: Instance, sticky: bool, now: float) -> bool:
 
 
 def _drawbacks(
-    choice: Choice, pool: Pool, key: int | None, sticky: bool, tried: Collection[Instance], now: float
+    offer: Offer, in_pool: bool, place: Placement | None, tried: Collection[Instance], now: float
 ) -> tuple[bool, ...]:
     """The worst comes first."""
-    instance = choice.instance
+    instance, sticky = offer.instance, place is not None and place.sticky
     down = _is_away(instance, sticky, now)
     return (
         down,
         instance in tried and (down or not sticky),
-        not sticky and now < choice.offer.ejected_until,
-        choice.pool is not pool,
-        key is None and instance.slots is not None and instance.load > 0 and not instance.slots.has_room(),
+        not sticky and now < offer.ejected_until,
+        not in_pool,
+        place is None and instance.slots is not None and instance.load > 0 and not instance.slots.has_room(),
     )
 
 
-def _next_best(
-    target: Target, pool: Pool, key: int | None, sticky: bool, tried: Collection[Instance], now: float
-) -> Choice:
-    choices = [choice for each in target.pools for choice in each.choices]
+def _next_best(target: Target, pool: Pool, place: Placement | None, tried: Collection[Instance], now: float) -> Offer:
+    subset = target.subset
     ranked = {
-        choice: _drawbacks(choice, pool, key, sticky, tried, now) for choice in choices if choice.circuit.admits(now)
+        offer: _drawbacks(offer, each is pool, place, tried, now)
+        for each in subset.pools
+        for offer in each.offers
+        if offer.circuit.admits(now)
     }
     if not ranked:
-        wait = max(0.001, min(choice.circuit.breaker.probe_at for choice in choices) - now)
+        probe_at = min(offer.circuit.breaker.probe_at for each in subset.pools for offer in each.offers)
         message = f"too many calls to {target.route.capability} have failed; its breaker is open"
-        raise ReachError("BREAKER_OPEN", message, retry_after=wait)
+        raise ReachError("BREAKER_OPEN", message, retry_after=max(0.001, probe_at - now))
     least = min(ranked.values())
-    best = [choice for choice, drawbacks in ranked.items() if drawbacks == least]
-    pools = list(dict.fromkeys(choice.pool for choice in best))
+    best = [offer for offer, drawbacks in ranked.items() if drawbacks == least]
+    pools = list(dict.fromkeys(filter(None, map(subset.pool_of, best))))
     if len(pools) > 1:
-        pool = _pick_pool(pools, Rotation([each.weight for each in pools]), key if sticky else None)
-        best = [choice for choice in best if choice.pool is pool]
-    return _pick_in(Pool(best), target.policy.strategy, key)
+        pool = _pick_pool(pools, Rotation([each.weight for each in pools]), place)
+        best = [offer for offer in best if subset.pool_of(offer) is pool]
+    return _pick_in(Pool(best), target.policy.strategy, place)
 
 
-def _pick_pool(pools: Sequence[Pool], rotation: Rotation, key: int | None) -> Pool:
-    if key is None:
+def _pick_pool(pools: Sequence[Pool], rotation: Rotation, place: Placement | None) -> Pool:
+    if place is None or not place.sticky:
         return pools[rotation.next()]
-    return max(pools, key=lambda pool: affinity(key, pool.seed, pool.weight))
+    return max(pools, key=lambda pool: affinity(place.key, pool.seed, pool.weight))
 
 
-def _pick_in(pool: Pool, strategy: str, key: int | None) -> Choice:
-    choices = pool.choices
-    if len(choices) == 1:
-        return choices[0]
-    if key is not None:
-        if key not in pool.homes:
+def _pick_in(pool: Pool, strategy: str, place: Placement | None) -> Offer:
+    offers = pool.offers
+    if len(offers) == 1:
+        return offers[0]
+    if place is not None:
+        if (key := place.key) not in pool.homes:
             if len(pool.homes) >= _MAX_HOMES:
                 pool.homes.clear()
-            pool.homes[key] = max(choices, key=lambda each: affinity(key, each.instance.seed, each.instance.weight))
+            pool.homes[key] = max(offers, key=lambda each: affinity(key, each.instance.seed, each.instance.weight))
         return pool.homes[key]
     if strategy == "weighted_random":
-        return choices[pool.rotation.draw()]
-    best = choices[pool.rotation.next()]
+        return offers[pool.rotation.draw()]
+    best = offers[pool.rotation.next()]
     if strategy != "round_robin" and best.instance.load:
         least = best.instance.load / best.instance.weight
-        for choice in choices if len(choices) <= _COMPARED else random.choices(choices, k=_COMPARED):
-            if (load := choice.instance.load / choice.instance.weight) < least:
-                best, least = choice, load
+        for offer in offers if len(offers) <= _COMPARED else random.choices(offers, k=_COMPARED):
+            if (load := offer.instance.load / offer.instance.weight) < least:
+                best, least = offer, load
     return best

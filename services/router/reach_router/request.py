@@ -1,14 +1,19 @@
 """Checks an envelope and reads from it what routing needs."""
 
+import math
 import re
+from typing import Literal
 
-from agentreach import sessions, tracing
+from agentreach import tracing
 from agentreach.errors import ReachError
 from agentreach.payloads import JSON
-from agentreach.v1.envelope_pb2 import PRIORITY_HIGH, PRIORITY_LOW, Envelope
+from agentreach.v1.envelope_pb2 import PRIORITY_HIGH, PRIORITY_LOW, Envelope, Header
 from reach_common import names
-from reach_common.policy import TIERS
+from reach_common.policy import DEFAULT_SILENCE_SECONDS, TIERS
 from reach_common.priorities import HIGH, LOW, NORMAL
+
+# What a request needs of the ledger.
+Mode = Literal["plain", "keyed", "submission"]
 
 MAX_HEAD_BYTES = 32 * 1024
 _MAX_FIELD_CHARACTERS = 512
@@ -23,9 +28,10 @@ class Request:
     """Everything but the payload. Calls with equal envelopes share one, so it never changes."""
 
     __slots__ = (
-        "agent", "auth_ref", "callback", "capability", "content_type", "description", "extends", "head", "is_notable",
-        "is_plain", "key", "labels", "msg_id", "parent_id", "path", "pinned_to", "priority", "rejoin", "report_states",
-        "request_id", "sampled", "session", "silence", "sticky", "submits", "timeout", "trace_id",
+        "agent", "auth_ref", "callback", "capability", "content_type", "default_idle_timeout", "description", "extends",
+        "head", "is_notable", "is_pinned", "is_plain", "key", "labels", "mode", "msg_id", "named", "parent_id", "path",
+        "priority", "rejoin", "report_states", "request_id", "sampled", "session", "submits", "tier", "timeout",
+        "trace_id",
     )  # fmt: skip
 
     def __init__(self, envelope: Envelope) -> None:
@@ -37,28 +43,30 @@ class Request:
         except ValueError as error:
             raise ReachError("INVALID", str(error)) from None
         self.description = header.description.strip()
+        # Its labels may only narrow its name.
+        self.is_pinned = False
         self.priority = _PRIORITIES.get(header.priority, NORMAL)
         self.msg_id = header.msg_id
         self.content_type = envelope.content_type = envelope.content_type or JSON
         self.session = meta.session_id
-        # A session binds its calls to one instance, where a hash of the payload only guides them.
-        self.sticky = bool(self.session)
-        self.pinned_to = sessions.instance_of(self.session)
         self.key = meta.idempotency_key
+        self.named = name_in(header) if self.key else ""
         self.auth_ref = meta.auth_token_ref
         self.path = tuple(meta.call_path)
         self.timeout = meta.timeout_ms / 1000
         self.extends = meta.timeout_extends = meta.timeout_extends or not self.timeout
         self.rejoin = meta.rejoin
         self.report_states = meta.report_states
-        self.silence = TIERS.get(meta.timeout_policy)
+        self.tier = TIERS.get(meta.timeout_policy)
+        # A caller who says how long it will wait is believed.
+        self.default_idle_timeout = DEFAULT_SILENCE_SECONDS if self.extends else math.inf
         # W3C asks that a malformed traceparent start a new trace.
         trace = _TRACEPARENT.fullmatch(meta.traceparent) if meta.traceparent else None
         self.trace_id, self.parent_id, flags = trace.group(1, 2, 3) if trace else ("", "", "")
         self.sampled = tracing.is_sampled(flags)
         if meta.tracestate and not (trace and _TRACESTATE.fullmatch(meta.tracestate)):
             meta.tracestate = ""
-        if meta.timeout_policy and self.silence is None:
+        if meta.timeout_policy and self.tier is None:
             raise ReachError("INVALID", f"timeout_policy must be one of {', '.join(TIERS)}")
         _check_headers(
             content_type=self.content_type, accept=meta.accept, session_id=self.session, idempotency_key=self.key
@@ -72,6 +80,7 @@ class Request:
         if self.submits:
             self.callback, self.request_id = _checked_callback(meta.task.callback.strip()), meta.task.request_id
             meta.ClearField("task")
+        self.mode: Mode = "submission" if self.submits else "keyed" if self.key else "plain"
         self.is_plain = not (self.path or self.key or self.session or self.rejoin or self.submits or self.auth_ref)
         # Its event has more to say than who called what.
         self.is_notable = bool(self.trace_id or self.msg_id or self.agent or not self.is_plain)
@@ -79,6 +88,12 @@ class Request:
         envelope.DiscardUnknownFields()
         # What goes on to the agent, less what the router adds for each attempt.
         self.head = envelope.SerializeToString()
+
+
+def name_in(header: Header) -> str:
+    """What the caller asked for, in its own words."""
+    labels = ",".join(sorted(names.label_set(header.labels)))
+    return header.target_capability or f"{header.target_agent} {labels} {header.description.strip()}"
 
 
 def _checked_callback(callback: str) -> str:

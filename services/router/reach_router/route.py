@@ -4,19 +4,24 @@ import logging
 from collections import Counter
 from collections.abc import Sequence
 from time import monotonic
-from typing import TYPE_CHECKING
+from typing import Any
 
 from agentreach.v1.agent_pb2 import Capability
+from agentreach.v1.envelope_pb2 import Envelope, Header, Meta
+from agentreach.v1.frame_pb2 import RAN_YES, End
 from agentreach.v1.rollout_pb2 import Rollout
 from reach_common import names
+from reach_common.events import Kind
 from reach_common.policy import CapabilityPolicy
 from reach_router.governance.circuit import Circuit
 from reach_router.governance.gates import Gate
+from reach_router.governance.trial import Arm
+from reach_router.hashing import stable_hash
 from reach_router.instance import Instance
 from reach_router.retries import RetryBudget
 
-if TYPE_CHECKING:
-    from reach_router.target import Target
+# agent, version, kind, protocol and instance, as an event names them.
+Place = tuple[str, str, Kind, str, str]
 
 log = logging.getLogger(__name__)
 
@@ -24,12 +29,20 @@ DEFAULT_POLICY = CapabilityPolicy()
 _EJECT_AFTER_FAILURES = 5
 _FIRST_EJECTION_SECONDS = 5.0
 _MAX_EJECTION_SECONDS = 60.0
+_SPARE_LABEL_SETS = 100
 
 
 class Offer:
     """One instance's offer of the capability. It is ejected for a while if it alone keeps failing."""
 
-    __slots__ = ("_ejection_seconds", "capability", "ejected_until", "failures", "instance", "labels")
+    __slots__ = (
+        "_ejection_seconds", "capability", "circuit", "cohort", "ejected_until", "ending", "failures", "head",
+        "instance", "labels", "place", "timeout",
+    )  # fmt: skip
+
+    # Set before the first pick.
+    circuit: Circuit
+    cohort: Arm | None
 
     def __init__(self, instance: Instance, capability: Capability) -> None:
         self.instance = instance
@@ -37,6 +50,14 @@ class Offer:
         self.labels = names.label_set(capability.labels or instance.agent.labels)
         self.failures = 0
         self.ejected_until = self._ejection_seconds = 0.0
+        name, version = instance.name, instance.version
+        self.timeout = instance.agent.timeout_seconds
+        self.place: Place = (name, version, instance.kind, instance.agent.protocol, instance.id)
+        # Serialised messages merge when joined: `head` follows the request's, `ending` starts a success.
+        header = Header(target_agent=name, target_capability=capability.id, target_instance=instance.id)
+        self.head = Envelope(header=header, meta=Meta(call_path=[name])).SerializeToString()
+        ending = End(agent=name, version=version, instance_id=instance.id, ran=RAN_YES, attempts=1)
+        self.ending = ending.SerializeToString()
 
     @property
     def description(self) -> str:
@@ -66,6 +87,7 @@ class Route:
     def __init__(self, tenant: str, capability: str) -> None:
         self.tenant = tenant
         self.capability = capability
+        self.seed = stable_hash(f"capability {capability}")
         self.policy = DEFAULT_POLICY
         self.policy_revision = 0
         # False where a strict dictionary does not list it.
@@ -75,6 +97,8 @@ class Route:
         self.rollout: Rollout | None = None
         self.offers: dict[Instance, Offer] = {}
         self.agents: Counter[str] = Counter()
+        # Those of its instances, and of those that have lately left.
+        self.label_sets: set[frozenset[str]] = set()
         self.emptied_at = monotonic()
         # True only if every instance says so. With none left, what the last ones said.
         self.agents_idempotent = False
@@ -82,8 +106,8 @@ class Route:
         self.budget = RetryBudget()
         # A moving average of how long a successful attempt takes.
         self.typical_seconds = 0.0
-        # Built on first use and dropped at any change, so that a registration costs the same in any fleet.
-        self.targets: dict[object, Target] = {}
+        # What is worked out on first use. Any change replaces it, so a registration costs the same in any fleet.
+        self.cache: dict[object, Any] = {}
         # These keep their state through such changes.
         self.circuits: dict[tuple[str, str], Circuit] = {}
         self.limits: dict[str, Gate] = {}
@@ -100,6 +124,7 @@ class Route:
         instance = offer.instance
         self.offers[instance] = offer
         self.agents[instance.name] += 1
+        self.label_sets.add(offer.labels)
         self._writers += not offer.capability.idempotent
         self.agents_idempotent = not self._writers
         if circuit := self.circuits.get((instance.name, instance.version)):
@@ -123,8 +148,18 @@ class Route:
         """Lets go of the breakers of versions that have left."""
         versions = {(instance.name, instance.version) for instance in self.offers}
         self.circuits = {key: circuit for key, circuit in self.circuits.items() if key in versions}
+        if len(self.label_sets) > len(self.offers) + _SPARE_LABEL_SETS:
+            self.label_sets = {offer.labels for offer in self.offers.values()}
+
+    def set_policy(self, policy: CapabilityPolicy) -> None:
+        """Lets go of the limits that it no longer has."""
+        earlier, self.policy = self.policy, policy
+        is_same_rate = policy.rate_limit and earlier.rate_limit and policy.rate_limit.per == earlier.rate_limit.per
+        self.limits = {
+            key: limit
+            for key, limit in self.limits.items()
+            if (is_same_rate if limit.is_spent else policy.max_concurrency)
+        }
 
     def invalidate(self) -> None:
-        for target in self.targets.values():
-            target.stale = True
-        self.targets = {}
+        self.cache = {}

@@ -9,12 +9,12 @@ from prometheus_client.core import GaugeMetricFamily
 
 from agentreach.alarms import Alarms
 from reach_common.directory import Directory
+from reach_common.shares import Shares
 from reach_router.adapters import Adapters
 from reach_router.embeddings import Embeddings
 from reach_router.governance.gates import Capacity
 from reach_router.governance.governor import Governor
 from reach_router.governance.queues import WaitingRoom
-from reach_router.instance import Instance
 from reach_router.ledger.link import LedgerLink
 from reach_router.matcher import Matcher
 from reach_router.observing.events import EventLink
@@ -24,7 +24,6 @@ from reach_router.similarity import Similarity
 from reach_router.snapshot import Snapshot
 
 if TYPE_CHECKING:
-    from reach_router.call_admission import CallAdmission
     from reach_router.observing.spans import Spans
 
 
@@ -51,24 +50,14 @@ class Router:
         self.snapshot = Snapshot(directory, self.governor, adapters, self.similarity.note_change)
         self.ledger = LedgerLink(directory)
         self.matcher = Matcher(self.snapshot, directory, self.similarity, self.governor, self.capacity)
-        self.calls: set[CallAdmission] = set()
-        self.snapshot.removal_listeners.append(self._reroute_waiters)
-        directory.keyring.listeners.append(self._expel_revoked)
-
-    def _expel_revoked(self) -> None:
-        # Those that wait go first, or they would take the places that the others leave.
-        for call in sorted((each for each in self.calls if each.caller.revoked), key=lambda each: not each.waiting_for):
-            call.expel()
-
-    def _reroute_waiters(self, instance: Instance) -> None:
-        if instance.slots is not None and instance.slots.queue.size:
-            for call in list(self.calls):
-                call.reroute_from(instance)
+        mib = settings.max_queued_mib
+        self.attended_bytes = Shares(
+            mib << 20, f"{mib} MiB for nested calls that wait for a person", "--max-queued-mib"
+        )
 
     def metrics(self) -> Iterable[Metric]:
         snapshot = self.snapshot
         down = sum(instance.down for instance in snapshot.instances.values())
-        yield GaugeMetricFamily("reach_calls_open", "Calls that have not ended, waiting or not", len(self.calls))
         yield GaugeMetricFamily("reach_calls_in_flight", "Calls that hold room at the router", self.capacity.calls)
         yield GaugeMetricFamily("reach_bytes_in_flight", "Their payloads together", self.capacity.bytes)
         yield GaugeMetricFamily("reach_calls_queued", "Calls that wait for a limit", self.room.waiting)

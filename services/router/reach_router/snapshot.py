@@ -46,6 +46,9 @@ class Snapshot:
             catalog = self._catalogs[tenant] = Catalog(tenant, self._on_change)
         return catalog
 
+    def routes(self) -> list[Route]:
+        return [route for catalog in self._catalogs.values() for route in catalog.routes.values()]
+
     @property
     def leased(self) -> int:
         return len(self.instances) - len(self._systems)

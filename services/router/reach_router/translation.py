@@ -104,4 +104,5 @@ class Translation:
         try:
             return mappings.apply("map_reply", self._map_reply, payload, content_type), payloads.JSON
         except ReachError as error:
-            raise Failed(Failure(Fault.FINAL, f"the call ran, but {error.message}", "AGENT_ERROR", RAN_YES)) from None
+            message = f"the call ran, but {error.message}"
+            raise Failed(Failure(Fault.FINAL, message, "AGENT_ERROR", RAN_YES, indirect=True)) from None

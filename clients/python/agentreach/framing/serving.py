@@ -86,14 +86,14 @@ class ServingLink(Link):
         self._reason = reason
         self._writer.cancel()
 
-    def refuse(self, call_id: int, error: ReachError) -> None:
+    def refuse(self, call_id: int, error: ReachError, *, may_have_run: bool = False) -> None:
         """If a call with this id is open, it is cancelled, and this is its one ending."""
         if self._head is not None and self._head.id == call_id:
             self._head, self._slices = None, []
         live = self.calls.get(call_id)
         end = self.end(call_id, b"")
         end.error.CopyFrom(error.to_proto())
-        end.ran = RAN_NO if live is None else RAN_UNKNOWN
+        end.ran = RAN_UNKNOWN if may_have_run or live is not None else RAN_NO
         if live is not None:
             live.on_cancel()
 
@@ -180,7 +180,13 @@ class ServingLink(Link):
             else:
                 if call_id > self._last_id:
                     self._last_id = call_id
-                self._opened(call_id, envelope, payload)
+                try:
+                    self._opened(call_id, envelope, payload)
+                except Exception as error:
+                    # The stream's other calls have no part in it.
+                    self._loop.call_exception_handler({"message": "a call could not be started", "exception": error})
+                    cause = ReachError("AGENT_ERROR", f"the call could not be started: {type(error).__name__}")
+                    self.refuse(call_id, cause, may_have_run=True)
         elif kind == "credit":
             if call := self.calls.get(call_id):
                 call.on_credit(frame.credit)

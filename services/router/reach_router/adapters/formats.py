@@ -50,7 +50,11 @@ class Json:
         return payload, content_type
 
     def read(self, body: bytes, content_type: str = "") -> tuple[bytes, str]:
-        return body, content_type or (payloads.JSON if is_json(body) else payloads.BYTES)
+        if not content_type:
+            return body, payloads.JSON if is_json(body) else payloads.BYTES
+        if payloads.is_json(content_type) and (flaw := _flaw(body)):
+            raise Failed(Failure(Fault.FAILED, f"answered with JSON that cannot be read: {flaw}"))
+        return body, content_type
 
 
 JSON = Json()

@@ -195,13 +195,21 @@ class _Delivery:
 
     def _failure(self, end: End, payload: bytes) -> Failure:
         code, message = end.error.code, end.error.message
+        if code == "OUTCOME_UNKNOWN" and self._attempt.idempotent and not end.replayed:
+            return Failure(Fault.LOST, "was shut down during the call", blameless=True)
         if code in _FINAL_CODES:
             ran = end.ran or RAN_UNKNOWN
-            return Failure(Fault.FINAL, message, code, ran, 0, 0, payload, end.content_type, end.replayed)
+            failure = Failure(Fault.FINAL, message, code, ran, 0, 0, payload, end.content_type, end.replayed)
+            failure.blameless = code == "OUTCOME_UNKNOWN"
+            return failure
+        if end.passed_on and not end.error.retryable:
+            return Failure(Fault.FINAL, message, "AGENT_ERROR", replayed=end.replayed, blameless=True, denied=True)
         if code == "UNAVAILABLE" and end.ran == RAN_UNKNOWN:
             return Failure(Fault.LOST, "lost its connection to the router that it was attached to")
         if end.ran != RAN_NO:
-            return Failure(Fault.FAILED, f"failed: {message}", replayed=end.replayed)
+            return Failure(
+                Fault.FAILED, f"failed: {message}", ran=end.ran, replayed=end.replayed, indirect=end.passed_on
+            )
         if self._link.usable:
             return Failure(Fault.DECLINED, f"declined the call: {message}")
         return Failure(Fault.UNREACHABLE, "is shutting down")

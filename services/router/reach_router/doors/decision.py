@@ -11,11 +11,11 @@ from reach_router.router import Router
 async def decide(router: Router, caller: Principal, envelope: Envelope) -> RouteResponse:
     match = await router.matcher.match(caller, parse(envelope.SerializeToString()))
     target = match.target
-    if target.is_person:
+    if target.rules.is_person:
         channel = target.policy.question.channel if target.policy.question else target.policy.notify
         return RouteResponse(agent=channel or "", capability=target.route.capability, tier=match.tier)
-    if not target.pools:
+    if not target.is_served:
         raise picker.no_instance(target)
-    heaviest = max(target.pools, key=lambda pool: pool.weight)
-    agent = min(choice.instance.name for choice in heaviest.choices)
+    heaviest = max(target.subset.pools, key=lambda pool: pool.weight)
+    agent = min(offer.instance.name for offer in heaviest.offers)
     return RouteResponse(agent=agent, capability=target.route.capability, tier=match.tier, candidates=match.candidates)

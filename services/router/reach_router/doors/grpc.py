@@ -21,12 +21,12 @@ from agentreach.v1.reach_pb2 import CatalogRequest, CatalogResponse, RouteReques
 from agentreach.v1.registry_pb2_grpc import RegistryStub
 from reach_common import peers
 from reach_common.principals import Principal
-from reach_router.call import Call
 from reach_router.doors.allowances import Allowances
 from reach_router.doors.decision import decide
 from reach_router.doors.event_queries import ask_observer
 from reach_router.doors.listing import list_catalog
-from reach_router.router import Router
+from reach_router.pipeline.call import Call
+from reach_router.pipeline.driver import Pipeline
 
 Ask = Callable[[str, Any, dial.ServerContext], Awaitable[Any]]
 
@@ -37,9 +37,9 @@ _LEAVING_SECONDS = 0.25
 
 class GrpcDoor:
     def __init__(
-        self, router: Router, registry: Replicas, secret: str, server: grpc.aio.Server, allowances: Allowances
+        self, pipeline: Pipeline, registry: Replicas, secret: str, server: grpc.aio.Server, allowances: Allowances
     ) -> None:
-        self._router = router
+        self._pipeline, self._router = pipeline, pipeline.router
         self._allowances = allowances
         self._links: set[ServingLink] = set()
         self._draining = False
@@ -61,7 +61,7 @@ class GrpcDoor:
     async def Send(self, _requests: Any, context: dial.ServerContext) -> None:
         async with self._admitted(context) as caller:
             watch, memory = self._allowances.slow_streams.watch, self._allowances.memory.of(caller)
-            await serve(context, lambda stream: watch(_CallerLink(stream, self._router, caller), memory), self._links)
+            await serve(context, lambda stream: watch(_CallerLink(stream, self._pipeline, caller), memory), self._links)
 
     async def Route(self, request: RouteRequest, context: dial.ServerContext) -> RouteResponse:
         async with self._admitted(context) as caller:
@@ -112,15 +112,15 @@ class GrpcDoor:
 
 
 class _CallerLink(ServingLink):
-    def __init__(self, stream: Stream, router: Router, caller: Principal) -> None:
+    def __init__(self, stream: Stream, pipeline: Pipeline, caller: Principal) -> None:
         super().__init__(stream)
-        self._router = router
+        self._pipeline = pipeline
         self._caller = caller
 
     async def serve(self) -> None:
         with self._caller.watched(self._shut_out), contextlib.ExitStack() as exits:
             # A plain client would not understand. The spread keeps callers from all moving at once.
-            if self._framed and (seconds := self._router.max_stream_seconds):
+            if self._framed and (seconds := self._pipeline.router.max_stream_seconds):
                 exits.callback(self._loop.call_later(seconds * random.uniform(0.5, 1), self.go_away).cancel)
             await super().serve()
         if self._caller.revoked:
@@ -133,5 +133,5 @@ class _CallerLink(ServingLink):
 
     def _opened(self, call_id: int, envelope: Envelope, payload: bytes) -> None:
         envelope.payload = b""
-        call = self.calls[call_id] = Call(self._router, self._caller, self, call_id, payload)
-        call.start(envelope.SerializeToString())
+        call = self.calls[call_id] = Call(self._pipeline, self._caller, self, call_id, payload)
+        self._pipeline.start(call, envelope.SerializeToString())

@@ -24,7 +24,7 @@ from reach_router.doors.event_queries import event_routes
 from reach_router.doors.http_replies import HttpCall, error_response, json_response
 from reach_router.doors.http_requests import Endpoint
 from reach_router.doors.http_tasks import TaskRoutes
-from reach_router.router import Router
+from reach_router.pipeline.driver import Pipeline
 
 _REGISTRY_SECONDS = 5.0
 _HEARTBEAT_SECONDS = 0.5
@@ -33,9 +33,9 @@ _too_large = functools.partial(too_large, "the payload")
 
 
 class HttpDoor:
-    def __init__(self, router: Router, registry: Replicas, secret: str, allowances: Allowances) -> None:
+    def __init__(self, pipeline: Pipeline, registry: Replicas, secret: str, allowances: Allowances) -> None:
         self._allowances = allowances
-        self._router = router
+        self._pipeline, self._router = pipeline, pipeline.router
         self._registry, self._secret = registry, secret
         self._open_requests = 0
         self._draining = False
@@ -98,15 +98,15 @@ class HttpDoor:
 
     async def _call(self, request: web.Request, caller: Principal) -> web.StreamResponse:
         head, payload = http_requests.from_path(request, await http_transfers.read(request, MAX_PAYLOAD, _too_large))
-        return await HttpCall(self._router, caller, request, head, payload).respond()
+        return await HttpCall(self._pipeline, caller, request, head, payload).respond()
 
     async def _send(self, request: web.Request, caller: Principal) -> web.StreamResponse:
         envelope, payload = await http_requests.from_document(request)
-        return await HttpCall(self._router, caller, request, envelope.SerializeToString(), payload).respond()
+        return await HttpCall(self._pipeline, caller, request, envelope.SerializeToString(), payload).respond()
 
     async def _submit(self, request: web.Request, caller: Principal) -> web.StreamResponse:
         envelope, payload = await http_requests.from_document(request, as_task=True)
-        return await HttpCall(self._router, caller, request, envelope.SerializeToString(), payload).respond()
+        return await HttpCall(self._pipeline, caller, request, envelope.SerializeToString(), payload).respond()
 
     async def _route(self, request: web.Request, caller: Principal) -> web.StreamResponse:
         envelope, _ = await http_requests.from_document(request)

@@ -18,9 +18,9 @@ from agentreach.replies import Progress as ProgressReport
 from agentreach.v1.envelope_pb2 import Envelope
 from agentreach.v1.frame_pb2 import End, Progress
 from reach_common.principals import Principal
-from reach_router.call import Call
 from reach_router.doors import http_transfers
-from reach_router.router import Router
+from reach_router.pipeline.call import Call
+from reach_router.pipeline.driver import Pipeline
 
 EVENT_STREAM = "text/event-stream"
 _EVENT_STREAM = EVENT_STREAM.encode()
@@ -32,7 +32,9 @@ _MAX_UNSENT_PROGRESS = 256
 class HttpCall:
     """The door of one call."""
 
-    def __init__(self, router: Router, caller: Principal, request: web.Request, head: bytes, payload: bytes) -> None:
+    def __init__(
+        self, pipeline: Pipeline, caller: Principal, request: web.Request, head: bytes, payload: bytes
+    ) -> None:
         self._request = request
         self._wants_events = _EVENT_STREAM in head and EVENT_STREAM in Envelope.FromString(head).meta.accept
         # Each is an event's name, its JSON, and the credit that it earns once it is written.
@@ -40,8 +42,8 @@ class HttpCall:
         self._end: End | None = None
         self._payload = b""
         self._news: asyncio.Future[None] | None = None
-        self._call = Call(router, caller, self, 0, payload)
-        self._call.start(head)
+        self._call = Call(pipeline, caller, self, 0, payload)
+        pipeline.start(self._call, head)
 
     def data(self, call_id: int, payload: bytes, content_type: str, idempotent: bool = False) -> None:
         self._events.append((b"chunk", as_json(payload, content_type), len(payload) + CHUNK_OVERHEAD))

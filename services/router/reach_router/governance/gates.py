@@ -12,6 +12,9 @@ class Gate(ABC):
     Whoever has passed must `release` in the end.
     """
 
+    is_spent = False
+    """True where a call uses up what it takes. Only one that never ran gives it back, by `refund`."""
+
     def __init__(self, room: WaitingRoom, name: str) -> None:
         self.queue = Queue(room)
         self.name = name
@@ -23,6 +26,9 @@ class Gate(ABC):
 
     @abstractmethod
     def release(self, call: Waiter) -> None: ...
+
+    def refund(self) -> None:  # noqa: B027
+        pass
 
     def take(self, call: Waiter) -> bool:
         return not self.queue.size and self._try_pass(call)

@@ -10,7 +10,9 @@ from reach_common.priorities import WEIGHTS
 class Waiter(Protocol):
     priority: int
     size: int
-    deadline: float
+
+    @property
+    def deadline(self) -> float: ...
 
     @property
     def owner(self) -> tuple[str, str]:

@@ -15,17 +15,21 @@ from reach_router.governance.uplink import Uplink
 _RETURN_IDLE_SECONDS = 2.0
 # Lets routers that wait for the same token take turns at being first.
 _JITTER_SECONDS = 0.002
+# A bucket that is dry is asked again after this long, since another router may have given tokens back.
+_RECHECK_SECONDS = 0.25
 
 
 class Quota(Gate):
+    is_spent = True
+
     def __init__(self, room: WaitingRoom, uplink: Uplink, key: str, name: str, limit: RateLimit) -> None:
         super().__init__(room, name)
         self._uplink = uplink
         self._key = key
         self._limit, self._revision = limit, 0
-        self._tokens = self._spent = self._returned = self._low_water = 0
+        self._tokens = self._spent = self._returned = self._refunded = self._low_water = 0
         self._wanting = self._asking = self._outdated = self._owes_debt = False
-        self._dry_until = self._used_at = 0.0
+        self._dry_until = self._used_at = self._heard_at = 0.0
         self._timer: asyncio.TimerHandle | None = None
         # This router's equal share. It is charged even while linked, so that losing the governor is no refill.
         self._share = Bucket(*self._share_size(), monotonic())
@@ -62,8 +66,21 @@ class Quota(Gate):
     def release(self, call: Waiter) -> None:
         pass
 
+    def refund(self) -> None:
+        self._dry_until = 0.0
+        if self._uplink.linked:
+            self._refunded += 1
+            self._uplink.hurry(self)
+        else:
+            self._share.level += 1
+        self._want_more()
+
+    @property
+    def _ask_at(self) -> float:
+        return min(self._dry_until, self._heard_at + _RECHECK_SECONDS)
+
     def wait(self, call: Waiter) -> None:
-        dry = monotonic() < self._dry_until
+        dry = monotonic() < self._ask_at
         if dry and (not self._limit.wait or self._dry_until > call.deadline):
             call.shed(self._refusal())
         else:
@@ -79,7 +96,7 @@ class Quota(Gate):
             self._want_more()
             return
         self._tokens += grant.tokens
-        self._used_at = now
+        self._used_at = self._heard_at = now
         self._dry_until = now + grant.dry_seconds
         self._low_water = 0
         self._serve()
@@ -96,12 +113,13 @@ class Quota(Gate):
     def report(self, request: GovernRequest, now: float) -> bool:
         self._share.resize(*self._share_size(), now)
         self._share.charge(self._spent, now)
+        self._share.level = min(self._share.level + self._refunded, self._share.burst)
         if self._spent:
             self._used_at = now
         elif now - self._used_at > _RETURN_IDLE_SECONDS:
             self._returned, self._tokens = self._returned + self._tokens, 0
         returned, self._returned = self._returned, 0
-        if self._spent or returned or self._wanting or self._owes_debt:
+        if self._spent or returned or self._refunded or self._wanting or self._owes_debt:
             request.quotas.add(
                 key=self._key,
                 per_second=self._limit.rate,
@@ -109,17 +127,18 @@ class Quota(Gate):
                 revision=self._revision,
                 spent=self._spent,
                 returned=returned,
+                refunded=self._refunded,
                 debt=self._share.burst - self._share.level if self._owes_debt else 0,
                 ask=self._wanting,
                 waiting=self.queue.size,
             )
-        self._spent, self._wanting, self._owes_debt = 0, False, False
+        self._spent, self._refunded, self._wanting, self._owes_debt = 0, 0, False, False
         return self._tokens > 0
 
     def relink(self, now: float) -> None:
         self._share.resize(*self._share_size(), now)
         self._share.charge(self._spent, now)
-        self._tokens = self._spent = self._returned = 0
+        self._tokens = self._spent = self._returned = self._refunded = 0
         self._wanting = self._asking = self._outdated = False
         self._dry_until = 0.0
         self._owes_debt = self._uplink.linked and self._share.level < self._share.burst
@@ -133,7 +152,7 @@ class Quota(Gate):
             self._timer = None
         if not self.queue.size:
             return
-        if (pause := self._dry_until - monotonic()) > 0:
+        if (pause := self._ask_at - monotonic()) > 0:
             pause += random.uniform(0, _JITTER_SECONDS)
             self._timer = asyncio.get_running_loop().call_later(pause, self._want_more)
         elif self._uplink.linked:
@@ -158,7 +177,7 @@ class Quota(Gate):
         self._share.resize(*self._share_size(), now)
         if self._share.take(1, now):
             return True
-        self._dry_until = now + max(self._share.seconds_to_next, 0.001)
+        self._dry_until, self._heard_at = now + max(self._share.seconds_to_next, 0.001), now
         return False
 
     def _share_size(self) -> tuple[float, float]:

@@ -11,13 +11,9 @@ class Assignment:
     # Stands in for an idempotency key, which makes it safe to hand a write out twice.
     key: str
     expires_at: float
-    labels: frozenset[str]
-    approved: tuple[str, ...]
     # Of the payload as the caller sent it.
     fingerprint: bytes
     payload_is_final: bool
-    # Someone has cancelled the task, which stops even a write.
-    cancelled: bool = False
     # The ledger has said that no earlier try has run.
     key_was_free: bool = False
     # Set by the call if a person must decide first.

@@ -62,6 +62,8 @@ class LedgerLink:
         # Each operation as a serialised request, its callback, and whether it outlasts an outage.
         self._pending: dict[int, tuple[bytes, Callback | None, bool]] = {}
         self._pending_bytes = 0
+        # The sizes of those that wait for a person, and not for the ledger.
+        self._uncounted: dict[int, int] = {}
         self._unsent: list[bytes] = []
         self._highest_sent = 0
         self._highest_of_lost_streams = deque([0] * _MAX_STREAMS, _MAX_STREAMS)
@@ -71,7 +73,7 @@ class LedgerLink:
 
     @property
     def is_idle(self) -> bool:
-        return not (self._pending and self.linked)
+        return not (len(self._pending) > len(self._uncounted) and self.linked)
 
     def check(self, size: int = 0) -> None:
         """Raises if a new operation would stand no chance."""
@@ -80,10 +82,30 @@ class LedgerLink:
                 raise ReachError("UNAVAILABLE", "keyed writes, tasks and approvals need a ledger, and none is deployed")
             if self._unlinked_ticks > _PATIENCE_TICKS:
                 raise self._unavailable()
-        if len(self._pending) > _MAX_PENDING or self._pending_bytes + size > _MAX_PENDING_BYTES:
+        if len(self._pending) - len(self._uncounted) > _MAX_PENDING or self._pending_bytes + size > _MAX_PENDING_BYTES:
             raise ReachError("OVERLOADED", "too many calls are waiting for the ledger", retry_after=1)
 
-    def send(self, request: ExchangeRequest, callback: Callback | None = None, *, lasting: bool = False) -> None:
+    async def ready(self, size: int = 0) -> None:
+        """As `check`, but waits out a short outage."""
+        self.check(size)
+        while not self.linked:
+            await asyncio.sleep(_TICK_SECONDS / 10)
+            self.check(size)
+
+    async def ask(self, request: ExchangeRequest, *, attended: bool = False) -> Result:
+        """`send` for a coroutine. If that is cancelled, the operation is not sent again."""
+        answer: asyncio.Future[Result] = asyncio.get_running_loop().create_future()
+        operation_id = self.send(request, lambda it: None if answer.done() else answer.set_result(it), lasting=attended)
+        if attended:
+            self._uncounted[operation_id] = size = len(self._pending[operation_id][0])
+            self._pending_bytes -= size
+        try:
+            return await answer
+        except asyncio.CancelledError:
+            self._resolve(operation_id, Result())
+            raise
+
+    def send(self, request: ExchangeRequest, callback: Callback | None = None, *, lasting: bool = False) -> int:
         """`request` holds one operation. The callback is called once, and not before this returns.
 
         If the ledger stays away, one that is not `lasting` gets an error: UNAVAILABLE, or OUTCOME_UNKNOWN
@@ -97,6 +119,7 @@ class LedgerLink:
             self._highest_sent = operation_id
             self._unsent.append(data)
             self._wake.set()
+        return operation_id
 
     async def forward(self, method: str, request: Any, token: str) -> Any:
         """Calls the Tasks service with the user's own token."""
@@ -202,7 +225,7 @@ class LedgerLink:
     def _resolve(self, operation_id: int, result: Result) -> None:
         if (pending := self._pending.pop(operation_id, None)) is not None:
             data, callback, _ = pending
-            self._pending_bytes -= len(data)
+            self._pending_bytes -= len(data) - self._uncounted.pop(operation_id, 0)
             if callback is not None:
                 callback(result)
 

@@ -11,12 +11,13 @@ from agentreach.v1 import ledger_pb2 as wire
 from agentreach.v1.envelope_pb2 import Envelope
 from agentreach.v1.frame_pb2 import RAN_NO, RAN_UNKNOWN, RAN_YES, STATE_COMPLETED, STATE_PENDING, End, Progress
 from agentreach.v1.tasks_pb2 import Event, StateChange
-from reach_router.call import Call
-from reach_router.ledger import errands
+from reach_common.policy import TIERS
 from reach_router.ledger.assignment import Assignment
 from reach_router.ledger.link import operation
-from reach_router.request import Request
-from reach_router.router import Router
+from reach_router.pipeline import storing
+from reach_router.pipeline.call import Call
+from reach_router.pipeline.driver import Pipeline
+from reach_router.request import Request, name_in
 
 _TICK_SECONDS = 0.05
 _MAX_PROGRESS_BYTES = 1024 * 1024
@@ -25,19 +26,19 @@ _OBSTACLES = {"UNMATCHED", "AMBIGUOUS", "NO_INSTANCE", "BREAKER_OPEN", "RATE_LIM
 
 
 class TaskRunner:
-    def __init__(self, router: Router, capacity: int) -> None:
-        self._router = router
+    def __init__(self, pipeline: Pipeline, capacity: int) -> None:
+        self._pipeline = pipeline
         self.capacity = capacity
         self._runs: set[_TaskRun] = set()
         self._busy = asyncio.Event()
-        router.ledger.worker = self
+        pipeline.router.ledger.worker = self
 
     @property
     def is_busy(self) -> bool:
         return bool(self._runs)
 
     def on_work(self, work: wire.Work) -> None:
-        run = _TaskRun(self._router, work, self._runs)
+        run = _TaskRun(self._pipeline, work, self._runs)
         self._busy.set()
         if self.capacity:
             run.start()
@@ -63,17 +64,25 @@ class TaskRunner:
 
     def stop_taking(self) -> None:
         self.capacity = 0
-        self._router.ledger.ping()
+        self._pipeline.router.ledger.ping()
         for run in list(self._runs):
             if run.is_waiting:
                 run.hand_back("the router was shutting down")
+
+    def give_up(self) -> None:
+        """The drain is over. Another router takes each task, as after a crash, so none may be reported as failed."""
+        for run in list(self._runs):
+            if run.is_repeatable:
+                run.hand_back("its router was shut down")
+            else:
+                run.stop(cancelled=False)
 
 
 class _TaskRun:
     """The door of one try at one task."""
 
-    def __init__(self, router: Router, work: wire.Work, runs: set["_TaskRun"]) -> None:
-        self._router, self._runs = router, runs
+    def __init__(self, pipeline: Pipeline, work: wire.Work, runs: set["_TaskRun"]) -> None:
+        self._pipeline, self._router, self._runs = pipeline, pipeline.router, runs
         self._record = record = wire.TaskRecord.FromString(work.record.SerializeToString())
         self._payload = work.payload
         self.task_id = record.task.id
@@ -81,8 +90,6 @@ class _TaskRun:
             self.task_id,
             f"task\n{self.task_id}\n{record.round}",
             record.task.expires_at,
-            frozenset(record.pin.labels),
-            tuple(record.approved),
             record.fingerprint,
             record.payload_is_final,
         )
@@ -99,6 +106,10 @@ class _TaskRun:
     def is_waiting(self) -> bool:
         return self._end is None and self._call is not None and not self._call.attempts
 
+    @property
+    def is_repeatable(self) -> bool:
+        return self._call is not None and self._call.idempotent
+
     def start(self, *, caught_up: bool = False) -> None:
         record, directory = self._record, self._router.directory
         if self not in self._runs:
@@ -112,26 +123,35 @@ class _TaskRun:
                 return self.hand_back("the router does not know the task's token yet")
             catching_up = asyncio.ensure_future(directory.mirror.catch_up())
             return catching_up.add_done_callback(lambda _: self.start(caught_up=True))
-        self._call = Call(self._router, caller, self, 0, self._payload)
-        return self._call.start_task(self._request(), self._assignment)
+        self._call = call = Call(self._pipeline, caller, self, 0, self._payload)
+        # A task waits out what a fallback would paper over.
+        call.task, call.approved, call.degradable = self._assignment, tuple(record.approved), False
+        call.begin(self._request())
+        return self._pipeline.route(call, call.started)
 
     def _request(self) -> Request:
         record = self._record
         envelope = Envelope.FromString(record.head)
-        envelope.meta.timeout_ms = max(1, math.ceil((record.task.expires_at - time.time()) * 1000))
-        envelope.meta.timeout_extends, envelope.meta.report_states = False, True
+        header, meta = envelope.header, envelope.meta
+        named, has_timeout = name_in(header), meta.timeout_ms and not meta.timeout_extends
+        meta.timeout_ms = max(1, math.ceil((record.task.expires_at - time.time()) * 1000))
+        meta.timeout_extends, meta.report_states = False, True
         if record.HasField("pin"):
-            envelope.header.target_capability, envelope.header.target_agent = record.pin.capability, record.pin.agent
+            header.target_capability, header.target_agent = record.pin.capability, record.pin.agent
         request = Request(envelope)
+        request.mode, request.named, request.is_plain = "keyed", named, False
+        if not has_timeout:
+            request.default_idle_timeout = TIERS["background"]
         if record.HasField("pin"):
             # If its capability is away, it must not fall through to another that looks alike.
-            request.labels, request.description = frozenset(), ""
+            request.labels, request.description, request.is_pinned = frozenset(record.pin.labels), "", True
         return request
 
     def stop(self, *, cancelled: bool) -> None:
         self._runs.discard(self)
-        self._assignment.cancelled = cancelled
         if self._call is not None:
+            # A cancellation stops even a write.
+            self._call.detached &= not cancelled
             self._call.on_cancel()
 
     def hand_back(self, why: str) -> None:
@@ -198,7 +218,7 @@ class _TaskRun:
         if call is not None and call.target is not None:
             report.attempts += call.attempts
             report.idempotent = call.target.idempotent
-            if (pin := errands.pin_of(call)) is not None:
+            if (pin := storing.pin_of(call)) is not None:
                 report.pin.CopyFrom(pin)
         report.events.extend(self._events)
         report.states.extend(self._states)
@@ -215,7 +235,7 @@ class _TaskRun:
             report.question.CopyFrom(self._assignment.question)
         elif end.HasField("error") and self._is_worth_another_try(end, report.attempts):
             report.deferral.cause.CopyFrom(error)
-            report.deferral.affects_all = error.code in _OBSTACLES
+            report.deferral.affects_all = self._is_obstacle(error.code)
             report.deferral.never_ran = never_ran
         else:
             report.end.CopyFrom(end)
@@ -223,9 +243,14 @@ class _TaskRun:
                 report.end.ran = RAN_UNKNOWN
         self._router.ledger.send(message, lasting=True)
 
+    def _is_obstacle(self, code: str) -> bool:
+        """An agent's own 429 may be meant for this task alone."""
+        is_agents_answer = self._call is not None and self._call.attempts and code == "RATE_LIMITED"
+        return code in _OBSTACLES and not is_agents_answer
+
     def _is_worth_another_try(self, end: End, attempts: int) -> bool:
         error, call = end.error, self._call
-        if call is None or self._chunk_bytes:
+        if call is None or (self._chunk_bytes and not call.idempotent):
             return False
         if error.code in ("UNMATCHED", "AMBIGUOUS"):
             return True

@@ -7,23 +7,23 @@ from operator import attrgetter
 
 from agentreach.v1.frame_pb2 import State
 from agentreach.v1.observer_pb2 import RecordRequest
-from reach_router.call_state import CallState
+from reach_router.pipeline.call import Call
 
 _MAX_LISTED = 100
 
 
-def note_open_calls(calls: Iterable[CallState], now: float, request: RecordRequest) -> None:
-    by_tenant: defaultdict[str, list[CallState]] = defaultdict(list)
+def note_open_calls(calls: Iterable[Call], now: float, request: RecordRequest) -> None:
+    by_tenant: defaultdict[str, list[Call]] = defaultdict(list)
     for call in calls:
-        if call.is_callers:
+        if not call.ended:
             by_tenant[call.caller.tenant].append(call)
     for tenant, own in by_tenant.items():
         request.open_counts[tenant] = len(own)
         for call in nsmallest(_MAX_LISTED, own, key=attrgetter("started")):
-            instance = call.choice.instance if call.choice else None
+            instance = call.offer.instance if call.offer else None
             request.open_calls.add(
                 tenant=tenant,
-                source=call.source,
+                source=call.caller.name,
                 capability=call.target.route.capability if call.target else "",
                 agent=instance and instance.name,
                 instance_id=instance and instance.id,

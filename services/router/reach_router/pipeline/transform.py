@@ -1,0 +1,17 @@
+"""The stage that reshapes a payload by policy's `map_request`."""
+
+from reach_router import mappings
+from reach_router.pipeline.call import Call, Proceed, Result
+from reach_router.request import Mode
+from reach_router.target import Target
+
+
+def applies(target: Target, mode: Mode) -> bool:
+    return bool(target.rules.map_request)
+
+
+async def run(call: Call, proceed: Proceed) -> Result:
+    if not call.payload_is_final:
+        expressions = call.routed.rules.map_request
+        call.payload = mappings.apply("map_request", expressions, call.payload, call.request.content_type)
+    return await proceed()

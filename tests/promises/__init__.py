@@ -1,0 +1,1 @@
+"""What callers are promised, seen from outside: whatever the policy, the agents and the routers do meanwhile."""
