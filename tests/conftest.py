@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import itertools
 import os
+import signal
 
 import aiohttp
 import pytest
@@ -20,6 +21,11 @@ settings.register_profile("long", settings.get_profile("seeded"), derandomize=Fa
 settings.load_profile(os.environ.get("FUZZ", "seeded"))
 # Tests make tenants as they go, and their servers listen on loopback. tests/egress gives its stack other ranges.
 os.environ["REACH_TENANT_ADDRESSES"] = "*=127.0.0.1"
+
+# Under nohup, or `&` in a script, children would inherit that these are ignored. A handler is not inherited.
+for number in (signal.SIGINT, signal.SIGHUP, signal.SIGQUIT):
+    if signal.getsignal(number) == signal.SIG_IGN:
+        signal.signal(number, lambda *_: None)
 
 _SHARING = {
     "access",

@@ -66,6 +66,20 @@ async def test_dev_restarts_what_dies_and_keeps_its_state(bare, tmp_path):
     await stop(dev, tmp_path, signal.SIGHUP)
 
 
+async def test_under_nohup_dev_survives_a_hang_up_and_still_stops_at_ctrl_c(bare, tmp_path):
+    before = {number: signal.signal(number, signal.SIG_IGN) for number in (signal.SIGHUP, signal.SIGINT)}
+    try:
+        dev = await start(bare, tmp_path, "--no-embedder")
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+    running = pids(tmp_path)
+    dev.send_signal(signal.SIGHUP)
+    assert "UNMATCHED" in await bare.fails("call", "nothing")
+    assert pids(tmp_path) == running
+    await stop(dev, tmp_path, signal.SIGINT)
+
+
 async def test_an_embedder_without_its_model_is_reported_once_and_left_out(bare, tmp_path):
     dev = await start(bare, tmp_path, REACH_EMBEDDINGS_MODEL=str(tmp_path / "no-model"))
     await dev.stderr.readline()

@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+from agentreach.testing.process import Process
 from tests.waiting import eventually, fails
 
 AGENT = """
@@ -159,3 +160,16 @@ async def test_closing_control_under_another_threads_calls_is_safe(run):
     process = await run(CLOSED_CONTROL)
     assert await process.wait() == 0
     assert "CANCELLED" in process.log.read_text()
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGHUP, signal.SIGQUIT, signal.SIGTERM])
+async def test_a_process_hears_a_signal_that_its_parent_ignores(tmp_path, number):
+    process = Process("sleeper", ["sh", "-c", "ulimit -c 0; echo ready; exec sleep 60"], tmp_path / "log")
+    before = signal.signal(number, signal.SIG_IGN)
+    try:
+        await process.start()
+    finally:
+        signal.signal(number, before)
+    await eventually(lambda: process.log.read_text())
+    process.send_signal(number)
+    assert await process.wait() == -number

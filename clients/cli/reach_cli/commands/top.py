@@ -1,6 +1,7 @@
 """`reach top`."""
 
 import contextlib
+import signal
 import sys
 from typing import Annotated
 
@@ -38,5 +39,7 @@ def top(
         elif once or not sys.stdout.isatty():
             layout.show(screen(read()))
         else:
+            # It has taken over the terminal, so Ctrl-C must work even if a script started it with SIGINT ignored.
+            signal.signal(signal.SIGINT, signal.default_int_handler)
             with contextlib.suppress(KeyboardInterrupt):
                 follow(read, _REDRAW_SECONDS)

@@ -15,13 +15,15 @@ from pathlib import Path
 
 import aiohttp
 
-# Asks Linux to kill it when its parent dies, undoes what Python did to its signals, and becomes the command.
+# Asks Linux to kill it when its parent dies, and becomes the command. An ignored signal is inherited, from Python or
+# from nohup, and would leave the command deaf to `send_signal`.
 _TETHER = """
 import ctypes, os, signal, sys
 PR_SET_PDEATHSIG = 1
 ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
-for number in (signal.SIGPIPE, signal.SIGXFSZ):
-    signal.signal(number, signal.SIG_DFL)
+for number in signal.valid_signals():
+    if signal.getsignal(number) == signal.SIG_IGN:
+        signal.signal(number, signal.SIG_DFL)
 if os.getppid() == int(sys.argv[1]):
     os.execvp(sys.argv[2], sys.argv[2:])
 """
