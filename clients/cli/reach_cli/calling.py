@@ -14,7 +14,7 @@ from reach_cli import output
 from reach_cli.app import Description, Labels, with_flags
 
 if TYPE_CHECKING:
-    from agentreach import CallOptions, Reply
+    from agentreach import CallOptions, Progress, Reply
     from agentreach.sync_client import SyncTask
 
 _QUESTION_STATUS = 3
@@ -104,16 +104,9 @@ def printing_refusals(stream: bool, as_json: bool) -> Iterator[None]:
         raise
 
 
-def print_chunks(events: Iterable[Any], as_json: bool) -> None:
-    """Progress reports go to stderr."""
-    from agentreach.replies import Progress
-
-    for event in events:
-        if isinstance(event, Progress):
-            share = "" if event.fraction is None else f"{event.fraction:.0%}"
-            output.note(" ".join(filter(None, (event.state, share, event.message))))
-        else:
-            _print({"chunk": event} if as_json else event, one_line=True)
+def print_chunks(chunks: Iterable[Any], as_json: bool) -> None:
+    for chunk in chunks:
+        _print({"chunk": chunk} if as_json else chunk, one_line=True)
 
 
 def print_reply(reply: "Reply", stream: bool, as_json: bool) -> None:
@@ -134,8 +127,25 @@ def print_outcome(task: "SyncTask", stream: bool, as_json: bool) -> None:
     """Waits for the task to end."""
     with printing_refusals(stream, as_json):
         if stream:
-            print_chunks(task.events(), as_json)
+            _follow(task, as_json)
         print_reply(task.result(), stream, as_json)
+
+
+def _follow(task: "SyncTask", as_json: bool) -> None:
+    from agentreach import TaskRestarted
+
+    while True:
+        try:
+            return print_chunks(task.stream(on_progress=_print_progress), as_json)
+        except TaskRestarted:
+            output.note("reach: the task began again; the chunks above are no part of its reply")
+            if as_json:
+                _print({"restart": True}, one_line=True)
+
+
+def _print_progress(progress: "Progress") -> None:
+    share = "" if progress.fraction is None else f"{progress.fraction:.0%}"
+    output.note(" ".join(filter(None, (progress.state, share, progress.message))))
 
 
 def _print(value: Any, one_line: bool) -> None:

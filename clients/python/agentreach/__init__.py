@@ -17,6 +17,7 @@ __all__ = [
     "ReachError",
     "Rejected",
     "Reply",
+    "Restart",
     "Retryable",
     "Stream",
     "SyncCallContext",
@@ -24,6 +25,7 @@ __all__ = [
     "SyncStream",
     "SyncTask",
     "Task",
+    "TaskRestarted",
     "Tls",
 ]
 
@@ -36,7 +38,7 @@ if TYPE_CHECKING:
     from agentreach.options import CallOptions
     from agentreach.replies import Progress, Reply
     from agentreach.sync_client import SyncClient, SyncStream, SyncTask
-    from agentreach.tasks import Task
+    from agentreach.tasks import Restart, Task, TaskRestarted
     from agentreach.tls import Tls
 else:
     # Hidden from type checkers, to which `__getattr__` would make any misspelt name look right.
@@ -51,6 +53,7 @@ else:
         "ReachError": "errors",
         "Rejected": "errors",
         "Reply": "replies",
+        "Restart": "tasks",
         "Retryable": "errors",
         "Stream": "calls",
         "SyncCallContext": "call_context",
@@ -58,6 +61,7 @@ else:
         "SyncStream": "sync_client",
         "SyncTask": "sync_client",
         "Task": "tasks",
+        "TaskRestarted": "tasks",
         "Tls": "tls",
     }
 

@@ -96,8 +96,9 @@ class Client:
         inherited: Meta | None = None,
     ) -> Task:
         self._bind()
-        submission = Submission(self._routers, self._alarms, capability, payload, options, callback, inherited)
-        task: Task = (await submission.reply()).payload
+        async with self._routers.task_requests:
+            submission = Submission(self._routers, self._alarms, capability, payload, options, callback, inherited)
+            task: Task = (await submission.reply()).payload
         return task
 
     def _bind(self) -> None:

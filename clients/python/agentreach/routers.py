@@ -12,10 +12,12 @@ from agentreach.errors import ReachError
 from agentreach.framing import SEND, streams
 from agentreach.framing.calling import CallingLink
 from agentreach.replicas import Replicas
+from agentreach.task_watch import TaskWatch
 from agentreach.tls import Tls
 from agentreach.tokens import Token
 
 _REDIAL_SECONDS = 0.5
+_MAX_TASK_REQUESTS = 500
 
 
 class Routers:
@@ -32,6 +34,9 @@ class Routers:
         self._live: set[CallingLink] = set()
         self._turn = 0
         self._redial_at = 0.0
+        self.task_watch = TaskWatch(self.rpc)
+        # Thousands of submissions at once wait here, where a router would refuse them.
+        self.task_requests = asyncio.Semaphore(_MAX_TASK_REQUESTS)
 
     def pick(self) -> CallingLink:
         """The established link with the fewest open calls, which a silent router soon is not.

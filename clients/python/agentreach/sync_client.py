@@ -3,7 +3,7 @@
 import asyncio
 import os
 import threading
-from collections.abc import AsyncIterator, Awaitable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from typing import Any, Self, TypeVar, Unpack
 
 from agentreach import forks
@@ -12,7 +12,7 @@ from agentreach.client import Client
 from agentreach.context import Addresses
 from agentreach.errors import ApprovalPending
 from agentreach.options import CallOptions
-from agentreach.replies import Reply
+from agentreach.replies import Progress, Reply
 from agentreach.tasks import Task
 from agentreach.tls import Tls
 from agentreach.tokens import Given
@@ -92,8 +92,10 @@ class SyncTask:
     def events(self, after: int | None = None) -> Iterator[Any]:
         return _iterate(self._loop, self._task.events(after))
 
-    def stream(self, after: int | None = None) -> Iterator[Any]:
-        return _iterate(self._loop, self._task.stream(after))
+    def stream(
+        self, after: int | None = None, *, on_progress: Callable[[Progress], None] | None = None
+    ) -> Iterator[Any]:
+        return _iterate(self._loop, self._task.stream(after, on_progress=on_progress))
 
 
 def _iterate(loop: asyncio.AbstractEventLoop, items: AsyncIterator[Any]) -> Iterator[Any]:

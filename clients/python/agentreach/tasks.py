@@ -1,18 +1,43 @@
 """A durable call, as its caller holds it."""
 
-import asyncio
-from collections.abc import AsyncIterator, Generator
-from typing import Any
+import hashlib
+from collections.abc import AsyncIterator, Callable, Generator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 from agentreach.errors import ReachError
 from agentreach.replies import Progress, Reply, decode_reply, outcome_of
 from agentreach.routers import Routers
+from agentreach.task_watch import RPC_SECONDS
 from agentreach.v1 import tasks_pb2 as wire
+from agentreach.v1.frame_pb2 import Data, End
 from agentreach.v1.tasks_pb2_grpc import TasksStub
 
-_WAIT_SECONDS = 30.0
-_RPC_SECONDS = 15.0
-_PAUSE_SECONDS = 0.25
+
+@dataclass(frozen=True, slots=True)
+class Restart:
+    """The task began again. The chunks before this are no part of its reply."""
+
+    reason: str
+
+
+class TaskRestarted(ReachError):
+    """The task began again, and the chunks read so far are not how its reply begins.
+
+    The task has not failed. Drop those chunks, and call `stream()` again for the new ones.
+    """
+
+
+class _Chunks(NamedTuple):
+    """Tells one sequence of chunks from another, in constant space."""
+
+    length: int = 0
+    digest: bytes = b""
+
+    def plus(self, chunk: Data) -> "_Chunks":
+        digest = hashlib.sha256(b"%b%b\n" % (self.digest, chunk.content_type.encode()))
+        digest.update(chunk.payload)
+        return _Chunks(self.length + 1, digest.digest())
 
 
 class Task:
@@ -25,7 +50,9 @@ class Task:
         self._routers = routers
         self.id = id
         self.last_event_id = 0
-        """Of the last chunk or progress report that `events` or `stream` has yielded."""
+        """Of the last event that `events` or `stream` has passed on."""
+        # The chunks that the reader had had when `last_event_id` was this, if they are known.
+        self._had: tuple[int, _Chunks | None] = 0, _Chunks()
 
     def __repr__(self) -> str:
         return f"Task({self.id!r})"
@@ -34,56 +61,101 @@ class Task:
         return self.result().__await__()
 
     async def result(self) -> Reply:
-        request = wire.GetTaskRequest(id=self.id, wait_seconds=_WAIT_SECONDS)
-        while not (task := (await self._persist("GetTask", request)).task).HasField("end"):
-            pass
-        return _reply(task)
+        return _reply((await self._routers.task_watch.wait(self.id)).task)
 
     async def status(self) -> dict[str, Any]:
         """The task as `GET /v1/tasks/{id}` shows it, with `state`, `payload` and `error`."""
         from agentreach.listings import task_document  # Nothing else of a caller's needs protobuf's JSON.
 
-        response = await self._routers.rpc(TasksStub, "GetTask", wire.GetTaskRequest(id=self.id), _RPC_SECONDS)
-        return task_document(response.task)
+        return task_document((await self._ask("GetTask", wire.GetTaskRequest(id=self.id))).task)
 
     async def cancel(self) -> None:
-        await self._routers.rpc(TasksStub, "CancelTask", wire.CancelTaskRequest(id=self.id), _RPC_SECONDS)
+        await self._ask("CancelTask", wire.CancelTaskRequest(id=self.id))
 
     async def events(self, after: int | None = None) -> AsyncIterator[Any]:
-        """Its chunks, and a Progress for each report, with no gap and no repeat. A failure raises at the end.
+        """Its chunks, a Progress for each report, and a Restart if it begins again. A failure raises at the end.
 
-        It starts after the event with this id, by default `last_event_id`.
+        There is no gap and no repeat. It starts after the event with this id, by default `last_event_id`.
         """
-        self.last_event_id = self.last_event_id if after is None else after
+        had = self._start(after)
+        async for event in self._read():
+            if isinstance(event, End):
+                if not event.streamed:
+                    yield _decoded(event)
+            elif event.HasField("data"):
+                had = self._pass(event.id, had and had.plus(event.data))
+                yield _decoded(event.data)
+            elif event.HasField("restart"):
+                had = self._pass(event.id, _Chunks())
+                yield Restart(event.restart.reason)
+            else:
+                self._pass(event.id, had)
+                yield Progress.from_proto(event.progress)
+
+    async def stream(
+        self, after: int | None = None, *, on_progress: Callable[[Progress], None] | None = None
+    ) -> AsyncIterator[Any]:
+        """The chunks of `events`, each once. A reply that is not streamed is one chunk.
+
+        If the task begins again, the chunks that it repeats are skipped. If it sends others, TaskRestarted is raised.
+        """
+        had, restart, repeated = self._start(after), None, _Chunks()
+        async for event in self._read():
+            if isinstance(event, End):
+                if restart is not None:
+                    raise self._restarted(restart)
+                if not event.streamed:
+                    yield _decoded(event)
+            elif event.HasField("restart"):
+                restart, repeated = event, _Chunks()
+            elif restart is not None:
+                repeated = repeated.plus(event.data) if event.HasField("data") else repeated
+            elif event.HasField("data"):
+                had = self._pass(event.id, had and had.plus(event.data))
+                yield _decoded(event.data)
+            else:
+                self._pass(event.id, had)
+                if on_progress is not None:
+                    on_progress(Progress.from_proto(event.progress))
+            if restart is not None and (had is None or repeated.length == had.length):
+                if repeated != had:
+                    raise self._restarted(restart)
+                restart = None
+
+    def _start(self, after: int | None) -> _Chunks | None:
+        """What the reader has had so far. That is not known of one who has read elsewhere."""
+        after = self.last_event_id if after is None else after
+        return self._pass(after, _Chunks() if not after else self._had[1] if after == self._had[0] else None)
+
+    def _pass(self, event_id: int, had: _Chunks | None) -> _Chunks | None:
+        self.last_event_id, self._had = event_id, (event_id, had)
+        return had
+
+    def _restarted(self, restart: wire.Event) -> TaskRestarted:
+        self._pass(restart.id, _Chunks())
+        advice = "drop the chunks read so far, and call stream() again"
+        return TaskRestarted("RESTARTED", f"task {self.id} began again ({restart.restart.reason}); {advice}")
+
+    async def _read(self) -> AsyncIterator[wire.Event | End]:
+        """The events after `last_event_id`, and then the end of a task that has succeeded."""
+        after = self.last_event_id
         while True:
-            request = wire.ReadEventsRequest(id=self.id, after=self.last_event_id, wait_seconds=_WAIT_SECONDS)
-            response = await self._persist("ReadEvents", request)
-            for event in response.events:
-                self.last_event_id = event.id
-                if event.HasField("data"):
-                    yield decode_reply(event.data.payload, event.data.content_type)
-                else:
-                    yield Progress.from_proto(event.progress)
-            if response.HasField("task"):
-                reply = _reply(response.task)
-                if not response.task.end.streamed:
-                    yield reply.payload
+            news = await self._routers.task_watch.wait(self.id, after)
+            for event in news.events:
+                after = event.id
+                yield event
+            if news.HasField("task"):
+                _reply(news.task)
+                yield news.task.end
                 return
 
-    async def stream(self, after: int | None = None) -> AsyncIterator[Any]:
-        """`events` without the progress reports. A reply that is not streamed is one chunk."""
-        async for event in self.events(after):
-            if not isinstance(event, Progress):
-                yield event
+    async def _ask(self, method: str, request: object) -> Any:
+        async with self._routers.task_requests:
+            return await self._routers.rpc(TasksStub, method, request, RPC_SECONDS)
 
-    async def _persist(self, method: str, request: object) -> Any:
-        while True:
-            try:
-                return await self._routers.rpc(TasksStub, method, request, _WAIT_SECONDS + _RPC_SECONDS)
-            except ReachError as error:
-                if error.code != "UNAVAILABLE":
-                    raise
-            await asyncio.sleep(_PAUSE_SECONDS)
+
+def _decoded(content: Data | End) -> Any:
+    return decode_reply(content.payload, content.content_type)
 
 
 def _reply(task: wire.Task) -> Reply:
@@ -91,5 +163,5 @@ def _reply(task: wire.Task) -> Reply:
     if isinstance(outcome, ReachError):
         raise outcome
     if task.end.streamed:
-        outcome.payload = [decode_reply(chunk.payload, chunk.content_type) for chunk in task.chunks]
+        outcome.payload = [_decoded(chunk) for chunk in task.chunks]
     return outcome

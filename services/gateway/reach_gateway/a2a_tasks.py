@@ -85,6 +85,9 @@ class AgentTasks:
                 if event.HasField("data"):
                     yield views.artifact_update(task_id, turn, event.data, append=append)
                     append = True
+                elif event.HasField("restart"):
+                    append = False  # The next chunk replaces the artifact.
+                    yield views.restart_update(task_id, turn, event)
                 else:
                     yield views.progress_update(task_id, turn, event)
             if news.HasField("task"):

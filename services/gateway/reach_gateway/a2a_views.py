@@ -74,6 +74,14 @@ def progress_update(task_id: str, turn: Task, event: Event) -> types.TaskStatusU
     return update
 
 
+def restart_update(task_id: str, turn: Task, event: Event) -> types.TaskStatusUpdateEvent:
+    text = f"The task began again, and its reply so far is void: {event.restart.reason}"
+    status = _status(task_id, turn, TaskState.TASK_STATE_WORKING, text, f"event-{event.id}")
+    update = types.TaskStatusUpdateEvent(task_id=task_id, context_id=turn.session_id, status=status)
+    update.metadata.update({"reach": {"restart": True}})
+    return update
+
+
 def artifact_update(
     task_id: str, turn: Task, content: frames.Data | frames.End, *, append: bool = False
 ) -> types.TaskArtifactUpdateEvent:

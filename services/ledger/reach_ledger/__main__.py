@@ -113,7 +113,7 @@ async def assemble(ledger: service.Service[Settings]) -> None:
         yield GaugeMetricFamily("reach_ledger_tasks_running", "Tasks that those routers have", running)
         yield CounterMetricFamily("reach_ledger_commits", "Write transactions", database.commits)
 
-    for work in (database.run(), sweeper.run(database), changes.run(), courier.run(), choose_database()):
+    for work in (database.run(), sweeper.run(database), courier.run(), choose_database()):
         ledger.spawn(work)
     for work in (
         exchange.keep_alive(),

@@ -2,11 +2,11 @@
 
 import asyncio
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from time import monotonic
 from typing import Any, TypeVar
 
-from sqlalchemy import Connection, Select, select
+from sqlalchemy import Connection, Select, bindparam, select
 
 from agentreach.errors import ReachError
 from agentreach.v1 import tasks_pb2 as wire
@@ -21,11 +21,13 @@ from reach_ledger.changes import Changes
 from reach_ledger.courier import Courier
 from reach_ledger.database import Database, Transaction, unavailable
 from reach_ledger.task_rows import Row
+from reach_ledger.watches import Watches, wait_seconds
 
 T = TypeVar("T")
 
-_MAX_WAIT_SECONDS = 60
 _EVENTS_PER_READ = 1000
+_RESPONSE_BYTES = 4 * 1024 * 1024
+_ROWS_BY_ID = task_rows.ROWS.where(schema.tasks.c.id.in_(bindparam("ids", expanding=True)))
 
 
 class TasksServicer:
@@ -35,6 +37,7 @@ class TasksServicer:
         self._directory = directory
         self._database = database
         self._changes = changes
+        self._watches = Watches(changes)
         self._courier = courier
         self._backlog = backlog
 
@@ -49,13 +52,16 @@ class TasksServicer:
     @door()
     async def ReadEvents(self, request: wire.ReadEventsRequest, caller: Principal) -> wire.ReadEventsResponse:
         def look(sql: Connection, row: Row) -> tuple[wire.ReadEventsResponse, bool]:
-            after = min(request.after, row.record.events)
-            found = wire.ReadEventsResponse(events=task_rows.events_after(sql, request.id, after, _EVENTS_PER_READ))
-            if row.has_ended and len(found.events) < _EVENTS_PER_READ:
-                found.task.CopyFrom(task_rows.with_reply(sql, row, chunks=False))
-            return found, bool(found.events) or row.has_ended
+            events, task = _events(sql, row, request.after)
+            return wire.ReadEventsResponse(events=events, task=task), bool(events or task)
 
         return await self._await(caller, request.id, request.wait_seconds, look)
+
+    @door()
+    async def WatchTasks(self, request: wire.WatchTasksRequest, caller: Principal) -> wire.WatchTasksResponse:
+        return await self._watches.serve(
+            request, caller, lambda waits: self._read(lambda sql: _news(sql, caller, waits))
+        )
 
     @door()
     async def ListTasks(self, request: wire.ListTasksRequest, caller: Principal) -> wire.ListTasksResponse:
@@ -172,21 +178,19 @@ class TasksServicer:
         self, caller: Principal, task_id: str, seconds: float, look: Callable[[Connection, Row], tuple[T, bool]]
     ) -> T:
         """What `look` finds once it says that this is enough, or when the time is up."""
-        give_up_at = monotonic() + (min(seconds, _MAX_WAIT_SECONDS) if seconds > 0 else 0)
-
-        def read(sql: Connection) -> tuple[T, bool, int]:
-            row = _visible(sql, caller, task_id)
-            return *look(sql, row), row.version
-
-        with self._changes.watching(task_id) as watch:
+        give_up_at, changed = monotonic() + wait_seconds(seconds), asyncio.Event()
+        self._changes.add(task_id, changed.set)
+        try:
             while True:
-                watch.changed.clear()
-                found, enough, watch.version = await self._read(read)
+                changed.clear()
+                found, enough = await self._read(lambda sql: look(sql, _visible(sql, caller, task_id)))
                 if enough or self._changes.closed or monotonic() >= give_up_at:
                     return found
                 async with caller.while_valid():
                     with contextlib.suppress(TimeoutError):
-                        await asyncio.wait_for(watch.changed.wait(), give_up_at - monotonic())
+                        await asyncio.wait_for(changed.wait(), give_up_at - monotonic())
+        finally:
+            self._changes.remove(task_id, changed.set)
 
     async def _change(self, caller: Principal, task_id: str, change: Callable[[Transaction, Row], None]) -> wire.Task:
         def job(txn: Transaction) -> wire.Task:
@@ -218,11 +222,45 @@ def _sees_all(caller: Principal) -> bool:
     return caller.has("viewer") or caller.has("approver")
 
 
+def _may_see(caller: Principal, row: Row) -> bool:
+    return row.record.tenant == caller.tenant and (row.task.source == caller.name or _sees_all(caller))
+
+
 def _visible(sql: Connection, caller: Principal, task_id: str) -> Row:
     row = task_rows.find(sql, task_id)
-    if row is None or row.record.tenant != caller.tenant or not (row.task.source == caller.name or _sees_all(caller)):
+    if row is None or not _may_see(caller, row):
         raise task_rows.not_found(task_id)
     return row
+
+
+def _events(sql: Connection, row: Row, after: int) -> tuple[list[wire.Event], wire.Task | None]:
+    """The next events, and the task if it has ended and none is left."""
+    events = (
+        list(task_rows.events_after(sql, row.task.id, after, _EVENTS_PER_READ)) if after < row.record.events else []
+    )
+    is_last = row.has_ended and len(events) < _EVENTS_PER_READ
+    return events, task_rows.with_reply(sql, row, chunks=False) if is_last else None
+
+
+def _news(sql: Connection, caller: Principal, waits: Sequence[wire.TaskWait]) -> list[wire.TaskNews | None]:
+    """It stops once a response is full."""
+    found = sql.execute(_ROWS_BY_ID, {"ids": [wait.task_id for wait in waits if wait.task_id.isalnum()]})
+    rows = {row.task.id: row for row in map(Row.of, found.all()) if _may_see(caller, row)}
+    answers: list[wire.TaskNews | None] = []
+    room = _RESPONSE_BYTES
+    for wait in waits:
+        news = None
+        if (row := rows.get(wait.task_id)) is None:
+            news = wire.TaskNews(number=wait.number, error=task_rows.not_found(wait.task_id).to_proto())
+        elif wait.HasField("after"):
+            events, task = _events(sql, row, wait.after)
+            news = wire.TaskNews(number=wait.number, events=events, task=task) if events or task else None
+        elif row.has_ended:
+            news = wire.TaskNews(number=wait.number, task=task_rows.with_reply(sql, row))
+        answers.append(news)
+        if news is not None and (room := room - news.ByteSize()) < 0:
+            break
+    return answers
 
 
 def _require_own(caller: Principal, row: Row) -> None:

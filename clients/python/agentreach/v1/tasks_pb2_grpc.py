@@ -51,6 +51,11 @@ class TasksStub:
                 request_serializer=agentreach_dot_v1_dot_tasks__pb2.ReadEventsRequest.SerializeToString,
                 response_deserializer=agentreach_dot_v1_dot_tasks__pb2.ReadEventsResponse.FromString,
                 _registered_method=True)
+        self.WatchTasks = channel.unary_unary(
+                '/agentreach.v1.Tasks/WatchTasks',
+                request_serializer=agentreach_dot_v1_dot_tasks__pb2.WatchTasksRequest.SerializeToString,
+                response_deserializer=agentreach_dot_v1_dot_tasks__pb2.WatchTasksResponse.FromString,
+                _registered_method=True)
         self.CancelTask = channel.unary_unary(
                 '/agentreach.v1.Tasks/CancelTask',
                 request_serializer=agentreach_dot_v1_dot_tasks__pb2.CancelTaskRequest.SerializeToString,
@@ -132,6 +137,13 @@ class TasksServicer:
 
     def ReadEvents(self, request, context):
         """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def WatchTasks(self, request, context):
+        """Waits for many tasks at once, at a cost that follows their changes and not their number.
+        """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
@@ -231,6 +243,11 @@ def add_TasksServicer_to_server(servicer, server):
                     servicer.ReadEvents,
                     request_deserializer=agentreach_dot_v1_dot_tasks__pb2.ReadEventsRequest.FromString,
                     response_serializer=agentreach_dot_v1_dot_tasks__pb2.ReadEventsResponse.SerializeToString,
+            ),
+            'WatchTasks': grpc.unary_unary_rpc_method_handler(
+                    servicer.WatchTasks,
+                    request_deserializer=agentreach_dot_v1_dot_tasks__pb2.WatchTasksRequest.FromString,
+                    response_serializer=agentreach_dot_v1_dot_tasks__pb2.WatchTasksResponse.SerializeToString,
             ),
             'CancelTask': grpc.unary_unary_rpc_method_handler(
                     servicer.CancelTask,
@@ -376,6 +393,33 @@ class Tasks:
             '/agentreach.v1.Tasks/ReadEvents',
             agentreach_dot_v1_dot_tasks__pb2.ReadEventsRequest.SerializeToString,
             agentreach_dot_v1_dot_tasks__pb2.ReadEventsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def WatchTasks(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/agentreach.v1.Tasks/WatchTasks',
+            agentreach_dot_v1_dot_tasks__pb2.WatchTasksRequest.SerializeToString,
+            agentreach_dot_v1_dot_tasks__pb2.WatchTasksResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -38,6 +38,8 @@ class TasksStub:
     GetTask: _grpc.UnaryUnaryMultiCallable[_tasks_pb2.GetTaskRequest, _tasks_pb2.GetTaskResponse]
     ListTasks: _grpc.UnaryUnaryMultiCallable[_tasks_pb2.ListTasksRequest, _tasks_pb2.ListTasksResponse]
     ReadEvents: _grpc.UnaryUnaryMultiCallable[_tasks_pb2.ReadEventsRequest, _tasks_pb2.ReadEventsResponse]
+    WatchTasks: _grpc.UnaryUnaryMultiCallable[_tasks_pb2.WatchTasksRequest, _tasks_pb2.WatchTasksResponse]
+    """Waits for many tasks at once, at a cost that follows their changes and not their number."""
     CancelTask: _grpc.UnaryUnaryMultiCallable[_tasks_pb2.CancelTaskRequest, _tasks_pb2.CancelTaskResponse]
     AssignTask: _grpc.UnaryUnaryMultiCallable[_tasks_pb2.AssignTaskRequest, _tasks_pb2.AssignTaskResponse]
     """Gives an unmatched task its target. Needs the approver role."""
@@ -67,6 +69,8 @@ class TasksAsyncStub(TasksStub):
     GetTask: _aio.UnaryUnaryMultiCallable[_tasks_pb2.GetTaskRequest, _tasks_pb2.GetTaskResponse]  # type: ignore[assignment]
     ListTasks: _aio.UnaryUnaryMultiCallable[_tasks_pb2.ListTasksRequest, _tasks_pb2.ListTasksResponse]  # type: ignore[assignment]
     ReadEvents: _aio.UnaryUnaryMultiCallable[_tasks_pb2.ReadEventsRequest, _tasks_pb2.ReadEventsResponse]  # type: ignore[assignment]
+    WatchTasks: _aio.UnaryUnaryMultiCallable[_tasks_pb2.WatchTasksRequest, _tasks_pb2.WatchTasksResponse]  # type: ignore[assignment]
+    """Waits for many tasks at once, at a cost that follows their changes and not their number."""
     CancelTask: _aio.UnaryUnaryMultiCallable[_tasks_pb2.CancelTaskRequest, _tasks_pb2.CancelTaskResponse]  # type: ignore[assignment]
     AssignTask: _aio.UnaryUnaryMultiCallable[_tasks_pb2.AssignTaskRequest, _tasks_pb2.AssignTaskResponse]  # type: ignore[assignment]
     """Gives an unmatched task its target. Needs the approver role."""
@@ -111,6 +115,14 @@ class TasksServicer(metaclass=_abc_1.ABCMeta):
         request: _tasks_pb2.ReadEventsRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_tasks_pb2.ReadEventsResponse, _abc.Awaitable[_tasks_pb2.ReadEventsResponse]]: ...
+
+    @_abc_1.abstractmethod
+    def WatchTasks(
+        self,
+        request: _tasks_pb2.WatchTasksRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_tasks_pb2.WatchTasksResponse, _abc.Awaitable[_tasks_pb2.WatchTasksResponse]]:
+        """Waits for many tasks at once, at a cost that follows their changes and not their number."""
 
     @_abc_1.abstractmethod
     def CancelTask(

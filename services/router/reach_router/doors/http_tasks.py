@@ -106,6 +106,8 @@ class TaskRoutes:
 def _as_event(stored: wire.Event) -> bytes:
     if stored.HasField("data"):
         text = event(b"chunk", http_replies.as_json(stored.data.payload, stored.data.content_type))
+    elif stored.HasField("restart"):
+        text = event(b"restart", exact_json.dumps({"reason": stored.restart.reason}))
     else:
         text = event(b"progress", http_replies.progress_json(stored.progress))
     return b"id: %d\n%b" % (stored.id, text)
