@@ -136,16 +136,17 @@ def _follow(task: "SyncTask", as_json: bool) -> None:
 
     while True:
         try:
-            return print_chunks(task.stream(on_progress=_print_progress), as_json)
+            return print_chunks(task.stream(on_progress=print_progress), as_json)
         except TaskRestarted:
             output.note("reach: the task began again; the chunks above are no part of its reply")
             if as_json:
                 _print({"restart": True}, one_line=True)
 
 
-def _print_progress(progress: "Progress") -> None:
+def print_progress(progress: "Progress") -> None:
     share = "" if progress.fraction is None else f"{progress.fraction:.0%}"
-    output.note(" ".join(filter(None, (progress.state, share, progress.message))))
+    if text := " ".join(filter(None, (progress.state, share, progress.message))):
+        output.note(text)
 
 
 def _print(value: Any, one_line: bool) -> None:

@@ -1,5 +1,6 @@
 """`reach call`."""
 
+import sys
 from typing import Annotated
 
 from typer import Option
@@ -22,6 +23,8 @@ def call(
     """Call a capability and print the answer."""
     from agentreach import ApprovalPending, ReachError
 
+    if stream or sys.stderr.isatty():
+        request.options["on_progress"] = calling.print_progress
     with connection.client() as client:
         try:
             with calling.printing_refusals(stream, as_json):

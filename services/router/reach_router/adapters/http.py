@@ -6,7 +6,7 @@ import aiohttp
 from pydantic_core import to_json
 from yarl import URL
 
-from agentreach import payloads
+from agentreach import exact_json, payloads
 from agentreach.errors import ReachError
 from agentreach.v1.frame_pb2 import RAN_NO
 from agentreach.v1.store_pb2 import InstanceRecord
@@ -165,7 +165,7 @@ def _question(body: bytes) -> Failure:
     document = payloads.as_value(body, payloads.JSON)
     if not isinstance(document, dict) or not isinstance(prompt := document.get("prompt"), str):
         return Failure(Fault.FAILED, 'asked for input without a JSON body that has a "prompt"')
-    payload = to_json(document.get("payload"))
+    payload = exact_json.dumps(document.get("payload"))
     return Failure(Fault.FINAL, prompt, "INPUT_REQUIRED", payload=payload, content_type=payloads.JSON)
 
 
