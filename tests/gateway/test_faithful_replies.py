@@ -63,7 +63,7 @@ async def test_a_task_that_begins_again_replaces_its_artifact(stack, agents, pol
             if event.HasField("artifact_update"):
                 seen.append((*contents(event.artifact_update.artifact.parts), event.artifact_update.append))
                 if len(seen) == 1:
-                    async with killed(stack, "ledger"):
+                    async with killed(stack, "router"):
                         pass
             elif "began again" in "".join(contents(event.status_update.status.message.parts)):
                 seen.append("told")

@@ -91,7 +91,7 @@ async def test_a_reader_outlasts_the_router_that_ran_the_task(stack, reach, tell
 async def test_the_command_says_that_the_task_began_again(stack, reach, teller, name):
     task = await reach.submit(name, "x")
     command = Command(REACH_CONTEXT=str(stack.context))
-    process = await command.start("tasks", "wait", task.id, "--stream", "--json")
+    process = await command.start("tasks", "wait", task.id, "--follow", "--json")
     try:
         assert [json.loads(await process.stdout.readline()) for _ in "ab"] == [{"chunk": "a"}, {"chunk": "b"}]
         async with killed(stack, "router"):

@@ -8,6 +8,7 @@ import asyncio
 import contextlib
 import hashlib
 from collections.abc import AsyncGenerator
+from typing import Any
 
 from a2a import types
 from a2a.server.events import Event
@@ -70,7 +71,7 @@ class AgentTasks:
     async def settled(self, turn: wire.Task) -> wire.Task:
         """The turn once it has ended or waits for a person."""
         while not _is_settled(turn):
-            turn = await self._get(wire.GetTaskRequest(id=turn.id, wait_seconds=_POLL_SECONDS))
+            turn = (await self._poll("GetTask", wire.GetTaskRequest(id=turn.id, wait_seconds=_POLL_SECONDS))).task
         return turn
 
     async def follow(self, task_id: str, turn: wire.Task, *, past_approval: bool) -> AsyncGenerator[Event]:
@@ -79,7 +80,7 @@ class AgentTasks:
         after, append = 0, False
         while not (turn.HasField("end") if past_approval else _is_settled(turn)):
             request = wire.ReadEventsRequest(id=turn.id, after=after, wait_seconds=_POLL_SECONDS)
-            news = await self._caller.ask_ledger("ReadEvents", request)
+            news = await self._poll("ReadEvents", request)
             for event in news.events:
                 after = event.id
                 if event.HasField("data"):
@@ -95,7 +96,7 @@ class AgentTasks:
                     yield views.artifact_update(task_id, turn, turn.end)
                 yield views.status_update(task_id, turn)
             elif not news.events:
-                now = await self._get(wire.GetTaskRequest(id=turn.id))
+                now = (await self._poll("GetTask", wire.GetTaskRequest(id=turn.id))).task
                 # An ending is left to the next read, which has the last events too.
                 if now.state != turn.state and not now.HasField("end"):
                     yield views.status_update(task_id, turn := now)
@@ -150,6 +151,16 @@ class AgentTasks:
         )
         task = await self._caller.client.submit(capability, payload, **options)
         return await self._get(wire.GetTaskRequest(id=task.id))
+
+    async def _poll(self, method: str, request: wire.GetTaskRequest | wire.ReadEventsRequest) -> Any:
+        """The task outlasts a restart of a router or the ledger, so its reader does too."""
+        while True:
+            try:
+                return await self._caller.ask_ledger(method, request)
+            except ReachError as error:
+                if error.code != "UNAVAILABLE":
+                    raise
+            await asyncio.sleep(_POLL_SECONDS)
 
     async def _get(self, request: wire.GetTaskRequest) -> wire.Task:
         turn: wire.Task = (await self._caller.ask_ledger("GetTask", request)).task
