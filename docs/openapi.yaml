@@ -242,7 +242,9 @@ paths:
         - {name: after, in: query, schema: {type: integer, minimum: 0}, description: Stands in for Last-Event-ID.}
       responses:
         "200":
-          description: Numbered `chunk` and `progress` events, then `done` or `error` with the task.
+          description: >-
+            Numbered `chunk`, `progress` and `restart` events, then `done` or `error` with the task. A `restart` has a
+            `reason`, and says that the task began again: the chunks before it are no part of the reply.
           content:
             text/event-stream: {schema: {type: string}}
         4XX: {$ref: "#/components/responses/Error"}

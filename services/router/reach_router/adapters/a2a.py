@@ -17,7 +17,7 @@ from a2a.utils import errors
 from pydantic_core import to_json
 from yarl import URL
 
-from agentreach import payloads, sessions
+from agentreach import exact_json, payloads, sessions
 from agentreach.errors import ReachError
 from agentreach.v1.agent_pb2 import Capability
 from agentreach.v1.frame_pb2 import RAN_UNKNOWN
@@ -140,8 +140,8 @@ class _Turn(LinkedExchange):
     def _message(self) -> types.Message:
         try:
             if self._options.json_text and payloads.is_json(self.envelope.content_type):
-                value = payloads.decode(self.attempt.payload, payloads.JSON)
-                parts = [types.Part(text=to_json(value).decode(), media_type=payloads.JSON)]
+                value = payloads.decode(self.attempt.payload, payloads.JSON, as_written=True)
+                parts = [types.Part(text=exact_json.dumps(value).decode(), media_type=payloads.JSON)]
             else:
                 parts = a2a_parts.to_parts(self.attempt.payload, self.envelope.content_type)
         except ReachError as error:
