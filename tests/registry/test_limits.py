@@ -1,6 +1,7 @@
 """A tenant's instances and tokens are bounded, and its excess costs no other tenant anything."""
 
 import asyncio
+import functools
 
 import pytest
 
@@ -62,3 +63,29 @@ async def test_fewer_revisions_of_a_large_policy_are_kept(stack, name):
             await asyncio.to_thread(own.apply, {"capabilities": {name: {"fallback": {"payload": payload}}}})
         assert [each.revision for each in await asyncio.to_thread(own.policy_history)] == [6, 5, 4, 3]
         await asyncio.to_thread(own.undo_policy)
+
+
+async def test_all_tenants_together_are_bounded_and_a_newcomer_still_finds_room():
+    """Of 12, the first tenant may have 9, and the next 2 of the 3 that are left."""
+
+    async def how_many(add, setting):
+        for number in range(13):
+            try:
+                await add(number)
+            except ReachError as error:
+                assert (error.code, setting in error.message) == ("OVERLOADED", True)
+                return number
+        pytest.fail(f"{setting} refused nothing")
+
+    # The first admin's token is one more.
+    async with Stack(ledgers=0, governors=0, settings={"max_total_instances": 12, "max_total_tokens": 13}) as stack:
+        tokens, counts = {}, []
+        for tenant in ("first", "next"):
+
+            async def create(number, tenant=tenant):
+                tokens[tenant] = await stack.create_token("admin", tenant=tenant, offer=["*"], roles=["admin"])
+
+            counts.append(await how_many(create, "--max-total-tokens"))
+            with Control(stack.registry, token=tokens[tenant]) as own:
+                counts.append(await how_many(functools.partial(register, own, "a"), "--max-total-instances"))
+        assert counts == [9, 9, 2, 2]

@@ -35,8 +35,10 @@ class Service(Host[S]):
         self.readiness.append(self._waiting_for)
         self.metrics.append(self._etcd_metrics)
         self.grpc_services: list[str] = []
-        # Idle connections stay: gRPC's way of closing them fails the calls that are just setting out.
-        options = {"grpc.server_handshake_timeout_ms": math.ceil(settings.handshake_seconds * 1000)}
+        options = {
+            "grpc.server_handshake_timeout_ms": math.ceil(settings.handshake_seconds * 1000),
+            "grpc.max_allowed_incoming_connections": settings.max_connections,
+        }
         self.grpc, bound = dial.listen(settings.listen, options=options)
         host, _, port = bound.rpartition(":")
         self.address = settings.advertise or (f"{socket.gethostname()}:{port}" if host in _ANYWHERE else bound)

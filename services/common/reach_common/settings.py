@@ -58,7 +58,7 @@ class HostSettings(BaseSettings):
     drain_seconds: float = Field(30, ge=0)
     """How long open calls get to finish after SIGTERM."""
     max_connections: int = Field(20_000, ge=8)
-    """HTTP connections that are kept, and requests and streams that callers may have open between them."""
+    """HTTP connections, gRPC connections, and requests and streams that callers may have open between them."""
     slow_client_seconds: float = Field(15, gt=0, le=86400)
     """How long a client may stall in its request. A reader gets four times as long, an idle connection eight."""
     log_level: Annotated[Literal["debug", "info", "warning", "error"], BeforeValidator(str.lower)] = "info"

@@ -6,6 +6,11 @@ from agentreach.errors import ReachError
 from reach_common.principals import Principal
 
 
+def fair_share(limit: int, held_by_others: int) -> int:
+    """Three quarters of what the others leave, so that there is always some left for a newcomer."""
+    return (limit - held_by_others) * 3 // 4
+
+
 @dataclass(slots=True)
 class _Tally:
     used: int = 0
@@ -39,8 +44,8 @@ class Share:
 
     def fits(self, amount: int = 0) -> bool:
         whole, tenant = self._whole, self._tenant
-        for_tenant = (whole.limit - whole.used + tenant.used) * 3 // 4
-        return self.used + amount <= (for_tenant - tenant.used + self.used) * 3 // 4
+        for_tenant = fair_share(whole.limit, whole.used - tenant.used)
+        return self.used + amount <= fair_share(for_tenant, tenant.used - self.used)
 
     def refusal(self) -> ReachError:
         whole = self._whole

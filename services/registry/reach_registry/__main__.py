@@ -32,12 +32,22 @@ class Settings(ServiceSettings):
     """One tenant's instances, each counted once per 8 KiB of its description. One agent may have half of them."""
     max_tokens: int = Field(10_000, ge=2)
     """The tokens of one tenant."""
+    max_total_instances: int = Field(50_000, ge=4)
+    """The instances of all tenants, counted alike. A tenant may have three quarters of what the others leave."""
+    max_total_tokens: int = Field(50_000, ge=4)
+    """The tokens of all tenants, shared in the same way."""
 
 
 async def assemble(registry: service.Service[Settings]) -> None:
     durable = Durable(registry.etcd, registry.mirror)
-    tokens = Tokens(registry.etcd, durable, registry.directory, registry.settings.max_tokens)
-    instances = Instances(registry.etcd, registry.mirror, Census(registry.mirror, registry.settings.max_instances))
+    tokens = Tokens(
+        registry.etcd, durable, registry.directory, registry.settings.max_tokens, registry.settings.max_total_tokens
+    )
+    instances = Instances(
+        registry.etcd,
+        registry.mirror,
+        Census(registry.mirror, registry.settings.max_instances, registry.settings.max_total_instances),
+    )
     checks = HealthChecks(durable, registry.directory, instances)
     policies = Policies(registry.etcd, durable, registry.directory)
     rollouts = Rollouts(durable, registry.directory, instances)

@@ -9,6 +9,7 @@ from agentreach.errors import ReachError
 from agentreach.v1.agent_pb2 import AgentDesc
 from reach_common import keys, records
 from reach_common.mirror import Changes, Mirror
+from reach_common.shares import fair_share
 
 _KIB_PER_INSTANCE = 8
 
@@ -16,8 +17,9 @@ _KIB_PER_INSTANCE = 8
 class Census:
     """An instance counts while it has a lease, while its health is checked, and while it is being registered."""
 
-    def __init__(self, mirror: Mirror, limit: int) -> None:
-        self._limit = limit
+    def __init__(self, mirror: Mirror, limit: int, total: int) -> None:
+        self._limit, self._total = limit, total
+        self._used = 0
         self._names: dict[str, str] = {}
         # For each instance, its weight by each reason to count it.
         self._reasons: dict[str, dict[object, int]] = {}
@@ -34,6 +36,10 @@ class Census:
                 message = f"{who} may have {limit} instances; the registry's --max-instances raises the limit"
                 counting = f"each {_KIB_PER_INSTANCE} KiB of a description counts as one"
                 raise ReachError("OVERLOADED", f"{message}, and {counting}", retry_after=1)
+        held = self._counts[tenant, ""]
+        if growth > 0 and held + growth > fair_share(self._total, self._used - held):
+            message = f"this tenant has its share of the {self._total} instances of all tenants"
+            raise ReachError("OVERLOADED", f"{message}; --max-total-instances raises the limit", retry_after=1)
         self._add(key, agent, reason := object())
         try:
             yield
@@ -68,6 +74,7 @@ class Census:
                 del self._names[key], self._reasons[key]
 
     def _recount(self, key: str, earlier: int) -> None:
+        self._used += self._counted(key) - earlier
         for name in ("", self._names[key]):
             self._counts[whose := (keys.tenant_of(key), name)] += self._counted(key) - earlier
             if not self._counts[whose]:

@@ -15,6 +15,7 @@ from reach_common.directory import Directory
 from reach_common.durable import Durable, Plan, Step
 from reach_common.etcd import Etcd, EtcdError, Operation
 from reach_common.principals import ROLES, Principal, digest
+from reach_common.shares import fair_share
 
 log = logging.getLogger(__name__)
 
@@ -26,8 +27,8 @@ _RECOVERY_SECONDS = 3600
 
 
 class Tokens:
-    def __init__(self, store: Etcd, durable: Durable, directory: Directory, limit: int) -> None:
-        self._limit = limit
+    def __init__(self, store: Etcd, durable: Durable, directory: Directory, limit: int, total: int) -> None:
+        self._limit, self._total = limit, total
         self._etcd = store
         self._durable = durable
         self._mirror = directory.mirror
@@ -66,9 +67,14 @@ class Tokens:
             raise ReachError("FORBIDDEN", "only an admin of the default tenant may make tokens for another")
 
         async def plan() -> list[Step]:
-            if sum(each.principal.tenant == wanted.tenant for each in self._keyring.records.values()) >= self._limit:
+            stored = self._keyring.records.values()
+            held = sum(each.principal.tenant == wanted.tenant for each in stored)
+            if held >= self._limit:
                 limit = f"a tenant may have {self._limit} tokens; revoke some, or raise the registry's --max-tokens"
                 raise ReachError("OVERLOADED", limit, retryable=False)
+            if held >= fair_share(self._total, len(stored) - held):
+                limit = f"this tenant has its share of the {self._total} tokens of all tenants"
+                raise ReachError("OVERLOADED", f"{limit}; --max-total-tokens raises the limit", retryable=False)
             return _creating(admin, "token.create", secret, wanted, request.expires_seconds)
 
         await self._durable.change(plan)

@@ -14,7 +14,7 @@ from agentreach import ReachError, dial
 from agentreach.framing import ATTACH, SECRET_KEY, SEND, streams
 from agentreach.testing import Stack
 from agentreach.v1.frame_pb2 import Frame
-from agentreach.v1.reach_pb2 import SendRequest
+from agentreach.v1.reach_pb2 import CatalogRequest, SendRequest
 from agentreach.v1.reach_pb2_grpc import ReachStub
 from reach_gateway.entrance import MAX_BODY_BYTES, _counted
 from tests.agents import Agents
@@ -247,3 +247,41 @@ async def test_the_gateway_bounds_a_tokens_bodies():
         of_unknown_length = held.enter_context(_counted(receive, caller, 0))
         assert [(await of_unknown_length())["type"] for _ in range(2)] == ["http.request", "http.disconnect"]
     assert caller.body_bytes == 0
+
+
+async def test_gathered_chunks_count_against_the_callers_share_of_memory(small, exits, name):
+    """Of 32 MiB a lone caller gets 18, so the second of two replies of 12 MiB does not fit."""
+    release = asyncio.Event()
+
+    async def write(payload):
+        for _ in range(48):
+            yield "x" * (256 << 10)
+        await release.wait()
+
+    await Agents(small, name, exits).serve(write)
+    headers = dict(dial.bearer(await small.create_token(name, call=["*"])))
+
+    async def call():
+        async with aiohttp.request("POST", f"{small.http[0]}/v1/call/{name}", headers=headers) as response:
+            return await response.json()
+
+    calls = [asyncio.create_task(call()) for _ in range(2)]
+    refused, kept = await asyncio.wait(calls, timeout=20, return_when=asyncio.FIRST_COMPLETED)
+    release.set()
+    await asyncio.wait(calls)
+    (error,) = [each.result()["error"] for each in refused]
+    assert (error["code"], error["retryable"]) == ("OVERLOADED", False)
+    assert [len(reply) for reply in (kept.pop().result(), await call())] == [48, 48]
+
+
+async def test_grpc_connections_beyond_the_limit_are_refused_until_some_close(small):
+    async def is_served(exits):
+        channel = await exits.enter_async_context(dial.channel(small.routers[0]))
+        with contextlib.suppress(grpc.RpcError):
+            return await ReachStub(channel).Catalog(CatalogRequest(), metadata=dial.bearer(small.token)) is not None
+        return False
+
+    async with contextlib.AsyncExitStack() as held:
+        assert 0 < sum([await is_served(held) for _ in range(CONNECTIONS + 4)]) <= CONNECTIONS
+    async with contextlib.AsyncExitStack() as held:
+        await eventually(lambda: is_served(held))

@@ -75,17 +75,22 @@ class HttpCall:
 
     async def _gather(self) -> web.StreamResponse:
         chunks, size = [], 0
-        while self._events or self._end is None:
-            if not self._events:
-                await self._wait()
-                continue
-            _, chunk, cost = self._events.popleft()
-            chunks.append(chunk)
-            if (size := size + cost) > payloads.MAX_PAYLOAD:
-                error = payloads.too_large("the streamed reply, gathered into one,")
-                error.trace_id = self._call.trace_id
-                raise error
-            self._call.on_credit(cost)
+        try:
+            while self._events or self._end is None:
+                if not self._events:
+                    await self._wait()
+                    continue
+                _, chunk, cost = self._events.popleft()
+                chunks.append(chunk)
+                size += cost
+                self._request[http_transfers.MEMORY].add(cost)
+                if error := self._refusal_to_gather(size):
+                    error.trace_id = self._call.trace_id
+                    raise error
+                self._call.on_credit(cost)
+        finally:
+            if size:
+                self._request[http_transfers.MEMORY].add(-size)
         end = self._end
         if end.task_id:
             return _accepted(end)
@@ -104,6 +109,15 @@ class HttpCall:
             body, content_type = self._payload, end.content_type or payloads.JSON
         headers["Content-Type"] = content_type if content_type.isprintable() else payloads.BYTES
         return web.Response(body=body, headers=headers)
+
+    def _refusal_to_gather(self, size: int) -> ReachError | None:
+        if size > payloads.MAX_PAYLOAD:
+            return payloads.too_large("the streamed reply, gathered into one,")
+        if size > http_transfers.PIECE and not (share := self._request[http_transfers.MEMORY]).fits():
+            # Not retryable, since the agent has begun.
+            message = f"the call was stopped in the middle of its reply: {share.refusal().message}"
+            return ReachError("OVERLOADED", message, retryable=False)
+        return None
 
     async def _stream(self) -> web.StreamResponse:
         if not self._events and self._end is None:
