@@ -10,7 +10,9 @@ POLICY = LIVE + "policy/"
 CHECKED = LIVE + "checked/"
 ROLLOUTS = LIVE + "rollouts/"
 DRAINS = LIVE + "drains/"
-DURABLE = (LINEAGE, TOKENS, POLICY, CHECKED, ROLLOUTS, DRAINS)
+# For each token's id, the sign-ins that were signed out.
+SIGN_OUTS = LIVE + "sign-outs/"
+DURABLE = (LINEAGE, TOKENS, POLICY, CHECKED, ROLLOUTS, DRAINS, SIGN_OUTS)
 
 # The id of the one database that ledgers may use.
 LEDGER_DATABASE = LIVE + "ledger-database"

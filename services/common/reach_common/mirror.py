@@ -30,7 +30,7 @@ class Mirror:
     """
 
     def __init__(self, etcd: Etcd) -> None:
-        self._etcd = etcd
+        self.etcd = etcd
         self.stored: dict[str, Entry] = {}
         self.durable: dict[str, bytes] = {}
         self.listeners: list[Callable[[Changes], None]] = []
@@ -64,7 +64,7 @@ class Mirror:
                 # Resuming would be cheaper, but only a reload is right after a compaction or a restore.
                 await self._reload()
                 warned = False
-                async for changes, revision in self._etcd.watch(keys.LIVE, self.revision):
+                async for changes, revision in self.etcd.watch(keys.LIVE, self.revision):
                     self._heard()
                     if changes:
                         self._apply(changes, revision)
@@ -98,7 +98,7 @@ class Mirror:
         if previous is not None:
             await asyncio.wait([previous])
         self._check, self._next_check, previous = self._next_check, None, None
-        read = asyncio.ensure_future(self._etcd.get(keys.LINEAGE))
+        read = asyncio.ensure_future(self.etcd.get(keys.LINEAGE))
         read.add_done_callback(lambda _: read.cancelled() or read.exception())
         await asyncio.wait([read], timeout=_CATCH_UP_SECONDS)
         if read.done() and not read.exception() and (revision := read.result()[1]) != self._checked_revision:
@@ -107,7 +107,7 @@ class Mirror:
             self._checked_revision = revision
 
     async def _reload(self) -> None:
-        entries, revision = await self._etcd.load(keys.LIVE)
+        entries, revision = await self.etcd.load(keys.LIVE)
         changes: dict[str, Entry | None] = dict.fromkeys(self.stored.keys() - entries.keys())
         changes.update((key, entry) for key, entry in entries.items() if self.stored.get(key) != entry)
         self._apply(changes, revision)

@@ -123,7 +123,7 @@ class Tokens:
             if [each.token.id for each in live if each.governs(names.DEFAULT_TENANT)] == [token_id]:
                 raise ReachError("INVALID", "this is the last admin token: make another one first")
             record = audit.record(admin, token.principal.tenant, "token.revoke", token_id, _describe(token))
-            return [etcd.delete(keys.TOKENS + newest), record]
+            return [etcd.delete(keys.TOKENS + newest), etcd.delete(keys.SIGN_OUTS + token_id), record]
 
         await self._durable.change(plan)
 

@@ -39,6 +39,15 @@ async def test_neither_half_of_a_session_opens_anything(session, admin):
     assert (await http.get("/api/agents", headers={"Reach-Console-Key": key})).status == 401
 
 
+async def test_signing_out_ends_a_copy_of_the_session_and_no_other(session, admin):
+    http, other = await session(admin), await session(admin)
+    copy = {cookie.key: cookie.value for cookie in http.cookie_jar}
+    assert (await http.get("/api/agents", cookies=copy)).status == 200
+    assert (await http.delete("/api/session")).status == 200
+    assert (await http.get("/api/agents", cookies=copy)).status == 401
+    assert (await other.get("/api/agents")).status == 200
+
+
 async def test_the_cookie_is_secure_under_https_and_the_page_has_a_strict_policy(session, admin):
     http = await session(admin)
     for scheme in ("http", "https"):

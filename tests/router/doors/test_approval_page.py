@@ -164,6 +164,30 @@ async def test_the_cookie_is_no_token_and_cannot_be_made_without_one(desk, stack
         assert (await desk.visit()).status == status
 
 
+async def test_signing_out_ends_a_copy_of_the_cookie_at_every_router_and_no_other_sign_in(desk, stack):
+    token = await desk.approver()
+    await desk.sign_in(token)
+    other_browser, desk.cookies = desk.cookies, {}
+    await desk.sign_in(token)
+    copy = dict(desk.cookies)
+    assert (await desk.press("sign-out")).status == 303
+    for url in (desk.url, desk.url.replace(*stack.http)):
+        for cookies, status in ((copy, 401), (other_browser, 200)):
+            desk.url, desk.cookies = url, dict(cookies)
+            assert (await desk.visit()).status == status
+
+
+async def test_no_number_of_later_sign_outs_brings_a_copy_back(desk):
+    token, copies = await desk.approver(), []
+    for _ in range(20):
+        await desk.sign_in(token)
+        assert "A-1042" in desk.page
+        copies.append(dict(desk.cookies))
+        await desk.press("sign-out")
+    for desk.cookies in copies:
+        assert (await desk.visit()).status == 401
+
+
 async def test_a_broken_link_is_unknown(desk):
     await desk.sign_in()
     link = desk.url
@@ -261,3 +285,13 @@ async def test_an_approver_decides_on_a_phone(desk, agents, tmp_path, scheme, bu
         assert (fetched, complaints) == ({desk.url}, [])
     (receipt,) = (await desk.task.status())["receipts"]
     assert (receipt["decision"], receipt["comment"]) == (button.lower(), "已核对 photos")
+
+
+async def test_a_sign_out_that_etcd_cannot_record_clears_the_cookie_and_says_so(name):
+    async with Stack(governors=0) as stack, stack.client() as reach, open_desk(stack, name) as desk:
+        await desk.ask(reach)
+        await desk.sign_in()
+        await stack.processes["etcd"].kill()
+        response = await desk.press("sign-out")
+        assert (response.status, desk.cookies["reach_approver"]) == (503, "")
+        assert "revoke the token" in response.page

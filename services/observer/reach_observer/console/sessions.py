@@ -16,30 +16,36 @@ KEY_HEADER = "Reach-Console-Key"
 _SECONDS = 12 * 3600
 
 
-async def begin(request: web.Request, directory: Directory, token: str) -> web.Response:
-    user, key = await directory.authenticate(token), secrets.token_hex(16)
-    response = web.json_response({"key": key})
-    _set_cookie(request, response, _sign_ins(directory, key).seal(token, user), _SECONDS)
-    return response
+class Sessions:
+    def __init__(self, directory: Directory) -> None:
+        self._directory = directory
+        self._sign_ins = SignIns(directory, _SECONDS)
+
+    async def begin(self, request: web.Request, token: str) -> web.Response:
+        user, key = await self._directory.authenticate(token), secrets.token_hex(16)
+        response = web.json_response({"key": key})
+        _set_cookie(request, response, self._sign_ins.seal(token, user, _scope(key)), _SECONDS)
+        return response
+
+    async def end(self, request: web.Request) -> web.Response:
+        await self._sign_ins.end(*self._halves(request))
+        response = web.json_response({})
+        _set_cookie(request, response, "", 0)
+        return response
+
+    def token_of(self, request: web.Request) -> str:
+        if not (token := self._sign_ins.unseal(*self._halves(request))):
+            raise ReachError("UNAUTHENTICATED", "the session has ended, or its token was revoked or has expired")
+        return token
+
+    def _halves(self, request: web.Request) -> tuple[str, str]:
+        if not self._directory.mirror.loaded.is_set():
+            raise ReachError("UNAVAILABLE", "the observer is still starting: etcd has not been read yet")
+        return request.cookies.get(_cookie_name(request), ""), _scope(request.headers.get(KEY_HEADER, ""))
 
 
-async def end(request: web.Request) -> web.Response:
-    response = web.json_response({})
-    _set_cookie(request, response, "", 0)
-    return response
-
-
-def token_of(request: web.Request, directory: Directory) -> str:
-    if not directory.mirror.loaded.is_set():
-        raise ReachError("UNAVAILABLE", "the observer is still starting: etcd has not been read yet")
-    cookie, key = request.cookies.get(_cookie_name(request), ""), request.headers.get(KEY_HEADER, "")
-    if not (token := _sign_ins(directory, key).unseal(cookie)):
-        raise ReachError("UNAUTHENTICATED", "the session has run out, or its token was revoked or has expired")
-    return token
-
-
-def _sign_ins(directory: Directory, key: str) -> SignIns:
-    return SignIns(directory, f"console {key}", _SECONDS)
+def _scope(key: str) -> str:
+    return f"console {key}"
 
 
 def _cookie_name(request: web.Request) -> str:

@@ -10,8 +10,9 @@ from agentreach import exact_json
 from agentreach.errors import ReachError
 from agentreach.listings import error_document
 from reach_common.directory import Directory
-from reach_observer.console import calls, fleet, inbox, sessions, trials
+from reach_observer.console import calls, fleet, inbox, trials
 from reach_observer.console.routers import Routers
+from reach_observer.console.sessions import KEY_HEADER, Sessions
 from reach_observer.console.visit import Answer, Route, Visit, body
 from reach_observer.queries import Queries
 
@@ -49,14 +50,14 @@ ROUTES: list[Route] = [
 
 
 def application(directory: Directory, queries: Queries) -> web.Application:
-    routers = Routers(directory)
+    routers, sessions = Routers(directory), Sessions(directory)
 
     async def sign_in(request: web.Request) -> web.Response:
-        return await sessions.begin(request, directory, (await body(request, _Login)).token.strip())
+        return await sessions.begin(request, (await body(request, _Login)).token.strip())
 
     def as_user(answer: Answer) -> Handler:
         async def handle(request: web.Request) -> web.Response:
-            token = sessions.token_of(request, directory)
+            token = sessions.token_of(request)
             user = await directory.authenticate(token)
             document = await answer(Visit(request, token, user, directory, routers, queries))
             return web.json_response(body=exact_json.dumps(document))
@@ -76,8 +77,8 @@ def application(directory: Directory, queries: Queries) -> web.Application:
 async def _guard(request: web.Request, handler: Handler) -> web.StreamResponse:
     try:
         # Another site can send a header of its choice only after asking, and is never told that it may.
-        if request.method not in ("GET", "HEAD") and sessions.KEY_HEADER not in request.headers:
-            raise ReachError("FORBIDDEN", f"only the console's own page may do this: {sessions.KEY_HEADER} is missing")
+        if request.method not in ("GET", "HEAD") and KEY_HEADER not in request.headers:
+            raise ReachError("FORBIDDEN", f"only the console's own page may do this: {KEY_HEADER} is missing")
         return await handler(request)
     except ReachError as error:
         return web.json_response({"error": error_document(error)}, status=error.http_status)

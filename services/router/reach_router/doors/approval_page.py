@@ -18,10 +18,14 @@ from reach_router.doors import approval_views as views
 from reach_router.doors.approval_views import Visit
 from reach_router.router import Router
 
+_SCOPE = "approve"
 _TOKEN_COOKIE = "reach_approver"
 # Gives the sign-in form something to be checked against before there is a token.
 _NONCE_COOKIE = "reach_visit"
 _SIGNED_IN_SECONDS = 30 * 86400
+_COPIES_REMAIN = (
+    "This browser is signed out, but that could not be recorded. If its cookie was copied, revoke the token."
+)
 _HEADERS = {
     "Content-Security-Policy": (
         f"default-src 'none'; style-src '{views.STYLE_HASH}'; form-action 'self'; "
@@ -38,7 +42,7 @@ _HEADERS = {
 class ApprovalPage:
     def __init__(self, router: Router) -> None:
         self._router = router
-        self._sign_ins = SignIns(router.directory, "approve", _SIGNED_IN_SECONDS)
+        self._sign_ins = SignIns(router.directory, _SIGNED_IN_SECONDS)
         public = urlsplit(router.public_url)
         self._cookie_path = f"{public.path}/approve"
         self._secure = public.scheme == "https"
@@ -50,7 +54,7 @@ class ApprovalPage:
         link, cookie = request.match_info["link"], request.cookies.get(_TOKEN_COOKIE, "")
         if cookie:
             await self._router.directory.mirror.catch_up()
-        token = self._sign_ins.unseal(cookie)
+        token = self._sign_ins.unseal(cookie, _SCOPE)
         if not (link.isascii() and link.isalnum()):
             return _page(views.unknown_link(None), 404)
         nonce = request.cookies.get(_NONCE_COOKIE) or secrets.token_hex(16)
@@ -81,8 +85,13 @@ class ApprovalPage:
         match action := form.get("action", ""):
             case "sign-in":
                 approver = await self._admit(visit, pasted := form.get("token", "").strip())
-                self._set_cookie(response, _TOKEN_COOKIE, self._sign_ins.seal(pasted, approver), _SIGNED_IN_SECONDS)
+                cookie = self._sign_ins.seal(pasted, approver, _SCOPE)
+                self._set_cookie(response, _TOKEN_COOKIE, cookie, _SIGNED_IN_SECONDS)
             case "sign-out":
+                try:
+                    await self._sign_ins.end(request.cookies.get(_TOKEN_COOKIE, ""), _SCOPE)
+                except ReachError:
+                    response = _page(views.sign_in(visit, _COPIES_REMAIN), 503)
                 self._set_cookie(response, _TOKEN_COOKIE, "", 0)
             case _:
                 visit.comment = form.get("comment", "").replace("\r\n", "\n").strip()

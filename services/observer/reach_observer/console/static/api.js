@@ -13,10 +13,14 @@ export async function signIn(token) {
   localStorage.setItem(KEY, (await post("session", { token })).key);
 }
 
-export async function signOut() {
+/** Whether copies of the session have ended too. In this browser it ends anyway: the cookie needs the key. */
+export function signOut() {
+  const ending = request("DELETE", "session");
   localStorage.removeItem(KEY);
-  // Without the key the cookie is of no use, so the session is over even if this fails.
-  await request("DELETE", "session").catch(() => {});
+  return ending.then(
+    () => true,
+    () => false,
+  );
 }
 
 async function request(method, path, body) {

@@ -28,6 +28,9 @@ const TABS = [
   { label: "Try", pages: { try: trial } },
 ];
 
+const COPIES_REMAIN =
+  "This browser is signed out, but that could not be recorded. If its session was copied, revoke the token.";
+
 const root = document.getElementById("app");
 let account, waiting, page, tab;
 let sources = [];
@@ -53,8 +56,8 @@ async function leave(reason) {
   for (const source of [account, waiting, ...sources]) source?.stop();
   account = waiting = page = undefined;
   document.querySelector("dialog")?.close();
-  await api.signOut();
-  login(root, reason, start);
+  const recorded = await api.signOut();
+  login(root, reason || (recorded ? "" : COPIES_REMAIN), start);
 }
 
 function user() {
