@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import time
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
 
 from prometheus_client import Metric
 from prometheus_client.core import GaugeMetricFamily
@@ -17,21 +16,14 @@ from agentreach.v1.rollout_pb2 import (
     ROLLOUT_STATE_RUNNING,
     Rollout,
     RolloutState,
-    Tally,
 )
 from reach_common import audit, etcd, keys, rollouts
 from reach_common.directory import Directory
 from reach_common.durable import Durable, Step
+from reach_governor.samples import Samples
 from reach_governor.verdicts import Decision, judge
 
 _TICK_SECONDS = 0.25
-
-
-@dataclass(slots=True)
-class _Step:
-    new: Tally = field(default_factory=Tally)
-    old: Tally = field(default_factory=Tally)
-    began: float = field(default_factory=time.monotonic)
 
 
 class Rollouts:
@@ -39,13 +31,11 @@ class Rollouts:
         self._directory = directory
         self._durable = durable
         # By rollout and step. A new leader counts the current step afresh.
-        self._steps: dict[tuple[str, int], _Step] = {}
+        self._steps: dict[tuple[str, int], Samples] = {}
         self._bad_news = asyncio.Event()
 
     def report(self, report: TrialReport) -> None:
-        step = self._steps.setdefault((report.rollout_id, report.step), _Step())
-        rollouts.add(step.new, report.new_version)
-        rollouts.add(step.old, report.other_versions)
+        self._step((report.rollout_id, report.step)).add(report.new_version, report.other_versions, time.monotonic())
         if report.new_version.failures:
             self._bad_news.set()
 
@@ -59,7 +49,7 @@ class Rollouts:
                 for (tenant, _), rollout in self._directory.rollouts.items()
                 if rollout.state == ROLLOUT_STATE_RUNNING and is_leading()
             }
-            self._steps = {key: self._steps.get(key) or _Step() for key in running}
+            self._steps = {key: self._step(key) for key in running}
             for key, (tenant, rollout) in running.items():
                 if (successor := _successor(rollout, self._steps[key])) is not None:
                     # With etcd out of reach, the same verdict is reached again at the next tick.
@@ -79,6 +69,11 @@ class Rollouts:
             age.add_metric([*values, state], time.time() - (rollout.changed_at or rollout.started_at))
         return percent, age
 
+    def _step(self, key: tuple[str, int]) -> Samples:
+        if key not in self._steps:
+            self._steps[key] = Samples(time.monotonic())
+        return self._steps[key]
+
     async def _replace(self, tenant: str, rollout: Rollout, successor: Rollout) -> None:
         async def plan() -> list[Step]:
             if self._directory.rollouts.get((tenant, rollout.capability)) != rollout:
@@ -89,8 +84,8 @@ class Rollouts:
         await self._durable.change(plan)
 
 
-def _successor(rollout: Rollout, step: _Step) -> Rollout | None:
-    decision, finding = judge(rollout, step.new, step.old, time.monotonic() - step.began)
+def _successor(rollout: Rollout, step: Samples) -> Rollout | None:
+    decision, finding = judge(rollout, step, time.monotonic())
     if decision is Decision.WAIT:
         return None
     successor = Rollout()
@@ -101,7 +96,7 @@ def _successor(rollout: Rollout, step: _Step) -> Rollout | None:
         successor.state, successor.reason = ROLLOUT_STATE_REVERTED, f"reverted at {at}: {finding}"
         return successor
     successor.reason = f"passed {at}: {finding}"
-    rollouts.add(successor.history, step.old)
+    rollouts.add(successor.history, step.total.old)
     if rollout.step + 1 < len(rollout.steps):
         successor.step += 1
     else:

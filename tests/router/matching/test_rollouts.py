@@ -56,9 +56,26 @@ async def test_a_healthy_version_is_promoted_step_by_step(two_versions):
     await team.admin("start_rollout", "quote", "v2", steps=[10, 50, 100], step_calls=30, step_seconds=0)
     steps = set()
     rollout = await drive(team.reach, team.control, lambda each: steps.add(each.step) or has_ended(each))
-    assert (rollout.state, steps) == (RolloutState.ROLLOUT_STATE_PROMOTED, {0, 1, 2})
+    assert (rollout.state, steps) == (RolloutState.ROLLOUT_STATE_PROMOTED, {0, 1, 2}), rollout.reason
     await team.stack.synced()
     assert await versions(team.reach) == {"v2": 100}
+
+
+async def test_a_healthy_version_that_is_slow_for_a_moment_at_the_last_step_is_promoted(team):
+    agent, delays = team.stack.agent("quoter", version="v2", token=team.token), []
+
+    @agent.capability("quote")
+    async def quote(payload):
+        await asyncio.sleep(delays.pop() if delays else 0)
+
+    await deploy(team, "v1")
+    async with agent:
+        await team.admin("start_rollout", "quote", "v2", steps=[50, 100], step_calls=100, step_seconds=0)
+        await drive(team.reach, team.control, lambda rollout: rollout.step == 1)
+        delays += [1] * 100
+        await asyncio.gather(*(team.reach.call("quote") for _ in range(100)))
+        rollout = await drive(team.reach, team.control, has_ended)
+    assert rollout.state == RolloutState.ROLLOUT_STATE_PROMOTED, rollout.reason
 
 
 async def test_a_failing_version_is_reverted_with_the_reason(team):
@@ -144,3 +161,37 @@ async def test_a_reverted_version_is_not_let_in_again_by_clearing(team):
     await bad.aclose()
     await team.admin("end_rollout", "quote", clear=True)
     assert await serving(team) == {"v1", "v3"}
+
+
+@pytest.mark.parametrize("policy", [{}, ONLY_V1], ids=["no split", "a split"])
+async def test_a_promotion_holds_only_while_its_version_has_an_instance(team, policy):
+    await team.admin("apply", policy)
+    v1, v2 = await deploy(team, "v1"), await deploy(team, "v2")
+    await roll_out(team, "v2")
+    v3 = await deploy(team, "v3")
+    assert await serving(team) == {"v2"}
+    await v2.aclose()
+    assert await serving(team) == {"v3"}
+    await v3.aclose()
+    assert await serving(team) == {"v1"}
+    await v1.aclose()
+    for version in ("v4", "v5"):
+        await deploy(team, version)
+    assert await serving(team) == {"v4", "v5"}
+
+
+async def test_a_reverted_version_never_serves_whatever_is_deployed_later(team):
+    v1, _ = await deploy(team, "v1"), await deploy(team, "bad")
+    await roll_out(team, "bad", [50, 100])
+    await v1.aclose()
+    await team.stack.synced()
+    assert await team.served_by("quote") == "NO_INSTANCE"
+    v3 = await deploy(team, "v3")
+    assert await versions(team.reach, 10) == {"v3": 10}
+    v4 = await deploy(team, "v4")
+    await roll_out(team, "v4")
+    assert [share.version for share in (await team.admin("rollouts"))[0].baseline] == ["v3"]
+    await v3.aclose()
+    await v4.aclose()
+    await team.stack.synced()
+    assert await team.served_by("quote") == "NO_INSTANCE"

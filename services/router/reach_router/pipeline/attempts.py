@@ -399,5 +399,6 @@ class Attempts:
         return False
 
     def _record(self, failure: Failure, has_alternative: bool, now: float) -> None:
-        at_fault = outcomes.record_failure(self.call.routed, self._offer, failure, has_alternative, now)
+        call = self.call
+        at_fault = outcomes.record_failure(call.routed, self._offer, failure, has_alternative, now - call.sent_at, now)
         self._admission.end_probe(False if at_fault else None)

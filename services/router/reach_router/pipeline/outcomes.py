@@ -17,14 +17,16 @@ def record_success(route: Route, offer: Offer, seconds: float) -> None:
         offer.instance.mark_up()
 
 
-def record_failure(target: Target, offer: Offer, failure: Failure, has_alternative: bool, now: float) -> bool:
+def record_failure(
+    target: Target, offer: Offer, failure: Failure, has_alternative: bool, seconds: float, now: float
+) -> bool:
     """Whether it was the agent's own fault."""
     failed = _is_failure(failure, has_alternative)
     sibling = failed and picker.has_healthy_sibling(target.subset, offer, now)
     # One dead or hung instance fails many calls at once, which says nothing about its siblings.
     counts = failed and not (sibling and (offer.instance.down or now < offer.ejected_until))
     if offer.cohort is not None and counts:
-        offer.cohort.failed()
+        offer.cohort.failed(seconds)
     elif offer.cohort is not None and failure.code in ("REJECTED", "INVALID", "RATE_LIMITED", "TOO_LARGE", "LOOP"):
         offer.cohort.rejected()
     if at_fault := failed and not failure.indirect:
