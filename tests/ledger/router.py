@@ -9,6 +9,10 @@ from agentreach import dial
 from agentreach.v1 import ledger_pb2 as wire
 from agentreach.v1.envelope_pb2 import Envelope
 from agentreach.v1.ledger_pb2_grpc import LedgerStub
+from agentreach.v1.store_pb2 import ServiceRecord
+from reach_common import keys
+from reach_common.etcd import Etcd
+from tests.waiting import eventually
 
 
 class Router:
@@ -40,7 +44,7 @@ class Router:
             operations = []
             with contextlib.suppress(TimeoutError):
                 operations.append(await asyncio.wait_for(self._requests.get(), 0.2))
-            while not self._requests.empty():
+            while not self._requests.empty() and operations[-1:] and operations[-1].ByteSize() < 1 << 16:
                 operations.append(self._requests.get_nowait())
             yield wire.ExchangeRequest(operations=operations, task_capacity=self.capacity)
 
@@ -66,6 +70,20 @@ class Router:
     def report(self, record, **fields):
         fields = {"attempts": record.task.attempts + 1, "idempotent": record.idempotent} | fields
         return self.send(report=wire.Report(task_id=record.task.id, lease=record.lease, **fields))
+
+
+async def announced(stack):
+    """The record of each of the stack's ledgers."""
+
+    async def all_of_them():
+        found = [ServiceRecord.FromString(each.value) for each in (await etcd.load(keys.LEDGERS))[0].values()]
+        return len(found) == sum(name.startswith("ledger") for name in stack.processes) and found
+
+    etcd = Etcd([stack.etcd])
+    try:
+        return await eventually(all_of_them)
+    finally:
+        await etcd.close()
 
 
 def submission(capability, *, source="ann", tenant="default", payload=b"1", meta=None, question=None, **fields):

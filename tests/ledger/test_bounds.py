@@ -12,6 +12,7 @@ from agentreach.v1.ledger_pb2 import Notice, Submission
 from reach_ledger import messages, schema, tasks
 from reach_ledger.backlog import Backlog
 from reach_ledger.database import Transaction
+from reach_ledger.receivers import Receivers
 
 _ids = map(str, itertools.count())
 
@@ -57,10 +58,28 @@ def test_a_full_channel_leaves_its_namesakes_and_neighbours_open(txn):
 def test_receivers_that_hang_hold_up_no_other_tenant(txn):
     for channel, _ in itertools.product(range(20), range(10)):
         notify(txn, "acme", f"desk-{channel}")
-    busy = Counter()
-    while taken := messages.take_due(txn, busy):
-        busy.update((row.tenant, row.receiver) for row in taken)
-    assert (busy.total(), max(busy.values())) == (96, 8)
+    receivers = Receivers()
+
+    def take():
+        receivers.add(messages.due_receivers(txn.sql, txn.now))
+        return Counter((row.tenant, row.receiver) for row in messages.take_due(txn, receivers.plan()))
+
+    busy = take()
+    assert (busy.total(), max(busy.values()), take()) == (96, 8, {})
     [((_, fullest), _)] = busy.most_common(1)
     notify(txn, "other", fullest)
-    assert [row.tenant for row in messages.take_due(txn, busy)] == ["other"]
+    assert take() == {("other", fullest): 1}
+
+
+def test_taking_a_message_costs_the_same_however_many_wait_for_a_busy_receiver():
+    def steps(waiting):
+        with sqlalchemy.create_engine("sqlite://", poolclass=sqlalchemy.NullPool).connect() as sql:
+            schema.metadata.create_all(sql)
+            txn, counted = Transaction(sql, now=1000, retention=1000), itertools.count()
+            for channel in ["busy"] * waiting + ["free"]:
+                notify(txn, "acme", channel)
+            sql.connection.set_progress_handler(lambda: next(counted) < 0, 1)
+            assert len(messages.take_due(txn, {("acme", "busy"): 1, ("acme", "free"): 1})) == 2
+            return next(counted)
+
+    assert steps(500) < 1.1 * steps(5)

@@ -1,7 +1,6 @@
 """The ledger as routers see it. On PostgreSQL the two routers of a test use different replicas."""
 
 import asyncio
-import contextlib
 import json
 import secrets
 
@@ -11,12 +10,9 @@ from agentreach.testing import Stack
 from agentreach.v1 import ledger_pb2 as wire
 from agentreach.v1.envelope_pb2 import Envelope, Meta
 from agentreach.v1.frame_pb2 import RAN_NO, RAN_UNKNOWN, RAN_YES
-from agentreach.v1.store_pb2 import ServiceRecord
-from reach_common import keys
-from reach_common.etcd import Etcd
 from tests.ledger.people import Person
-from tests.ledger.router import Router, submission
-from tests.waiting import eventually, fails
+from tests.ledger.router import Router, announced, submission
+from tests.waiting import fails
 
 
 @pytest.fixture(scope="module", params=["sqlite", "postgresql"])
@@ -31,14 +27,7 @@ async def stack(request, postgresql):
 
 @pytest.fixture(scope="module")
 async def ledgers(stack):
-    async def announced():
-        found = [ServiceRecord.FromString(each.value) for each in (await etcd.load(keys.LEDGERS))[0].values()]
-        return len(found) == sum(name.startswith("ledger") for name in stack.processes) and found
-
-    async with contextlib.AsyncExitStack() as exits:
-        etcd = Etcd([stack.etcd])
-        exits.push_async_callback(etcd.close)
-        return await eventually(announced)
+    return await announced(stack)
 
 
 @pytest.fixture

@@ -3,10 +3,9 @@
 import hashlib
 import secrets
 
-from pydantic_core import to_json
 from sqlalchemy import Connection, select
 
-from agentreach import payloads
+from agentreach import exact_json, payloads
 from agentreach.errors import ReachError
 from agentreach.listings import approval_document
 from agentreach.v1.envelope_pb2 import Envelope
@@ -143,6 +142,8 @@ def _notify(txn: Transaction, tenant: str, approval: Approval, prefix: str) -> N
         title=f"{prefix}{approval.source} asks for a decision on {approval.capability}",
         text=quoted.payload.decode(errors="replace") or f"(a payload of {approval.payload_bytes} bytes)",
         link=approval.url,
-        data=to_json({"type": "approval.reminder" if prefix else "approval.requested", **approval_document(quoted)}),
+        data=exact_json.dumps(
+            {"type": "approval.reminder" if prefix else "approval.requested", **approval_document(quoted)}
+        ),
     )
     messages.add_notice(txn, notice, approval.task_id)

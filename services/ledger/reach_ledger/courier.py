@@ -5,16 +5,16 @@ import base64
 import contextlib
 import functools
 import hmac
-import json
 import logging
 import time
 from collections import Counter
+from collections.abc import Collection
 from typing import Any
 
 import aiohttp
-from pydantic_core import to_json
 from sqlalchemy import Connection
 
+from agentreach import exact_json
 from agentreach.errors import ReachError
 from agentreach.listings import task_document
 from agentreach.v1.ledger_pb2 import Notice
@@ -25,11 +25,12 @@ from reach_common.directory import Directory
 from reach_common.guard import Egress
 from reach_common.secrets import Secrets
 from reach_ledger import messages, task_rows
-from reach_ledger.database import Database, Transaction
+from reach_ledger.database import Database
+from reach_ledger.receivers import Receiver, Receivers
 
 log = logging.getLogger(__name__)
 
-_POLL_SECONDS = 0.25
+_SCAN_SECONDS = 0.25
 
 
 class Courier:
@@ -38,9 +39,9 @@ class Courier:
         self._directory = directory
         self._secrets = secrets
         self._patience = patience
-        self._busy: Counter[tuple[str, str]] = Counter()
+        self._receivers = Receivers()
         self._wake = asyncio.Event()
-        database.listeners.append(self._notice_messages)
+        database.listeners.append(lambda txn: self._announce(txn.ready_receivers))
 
     def signing_secret(self, tenant: str, owner: str) -> str:
         """Each caller and channel has its own, so that none can sign for another."""
@@ -53,23 +54,31 @@ class Courier:
             contextlib.aclosing(dial.HttpSessions(idle_seconds=0.9)) as sessions,
             asyncio.TaskGroup() as attempts,
         ):
-            while True:
-                with contextlib.suppress(TimeoutError):
-                    await asyncio.wait_for(self._wake.wait(), _POLL_SECONDS)
+            attempts.create_task(self._scan())
+            while await self._wake.wait():
                 self._wake.clear()
+                for message in await self._take():
+                    attempts.create_task(self._attempt(sessions.of(Egress(message.tenant)), message))
+
+    async def _scan(self) -> None:
+        """Finds what no commit of this replica has announced: messages that fell due, or that others stored."""
+        while True:
+            started = time.monotonic()
+            if self._database.is_up:
                 with contextlib.suppress(ReachError):
-                    for message in await self._take():
-                        self._busy[message.tenant, message.receiver] += 1
-                        attempts.create_task(self._attempt(sessions.of(Egress(message.tenant)), message))
-                        self._wake.set()
+                    self._announce(await self._database.read(lambda sql: messages.due_receivers(sql, time.time())))
+            await asyncio.sleep(max(_SCAN_SECONDS, 10 * (time.monotonic() - started)))
 
     async def _take(self) -> list[Any]:
-        room = messages.AT_ONCE - self._busy.total()
-        if not (
-            room and self._database.is_up and await self._database.read(lambda sql: messages.any_due(sql, time.time()))
-        ):
-            return []
-        return await self._database.write(functools.partial(messages.take_due, busy=+self._busy))
+        taken = []
+        if plan := self._receivers.plan():
+            with contextlib.suppress(ReachError):
+                taken = await self._database.write(functools.partial(messages.take_due, wanted=plan))
+            unused = plan - Counter((message.tenant, message.receiver) for message in taken)
+            self._receivers.release(unused)
+            self._receivers.add(plan.keys() - unused.keys())
+            self._wake.set()
+        return taken
 
     async def _attempt(self, session: aiohttp.ClientSession, message: Any) -> None:
         problem = ""
@@ -80,7 +89,7 @@ class Courier:
             if not message.attempts:
                 log.warning("a message was not delivered", extra={"id": message.id, "cause": problem})
         finally:
-            self._busy -= Counter([(message.tenant, message.receiver)])
+            self._receivers.release(Counter([(message.tenant, message.receiver)]))
             self._wake.set()
         with contextlib.suppress(ReachError):
             await self._database.write(lambda txn: messages.record_attempt(txn, message, problem, self._patience))
@@ -93,7 +102,9 @@ class Courier:
         # A task that is being replayed will call back when it ends again.
         if (task := await self._database.read(load)) is not None:
             secret = self.signing_secret(message.tenant, task.source)
-            await channels.post_signed(session, task.callback, secret, message.id, to_json(task_document(task)))
+            await channels.post_signed(
+                session, task.callback, secret, message.id, exact_json.dumps(task_document(task))
+            )
 
     async def _notify(self, session: aiohttp.ClientSession, message: Any) -> None:
         notice, tenant = Notice.FromString(message.notice), message.tenant
@@ -103,9 +114,12 @@ class Courier:
         secret = self._secrets.get(tenant, channel.secret_ref) if channel.secret_ref else ""
         if channel.type == "webhook":
             secret = secret or self.signing_secret(tenant, f"channel/{notice.channel}")
-        text = channels.Message(message.id, notice.title, notice.text, notice.link, json.loads(notice.data))
+        text = channels.Message(
+            message.id, notice.title, notice.text, notice.link, exact_json.loads(notice.data, as_written=True)
+        )
         await channels.send(session, channel.type, url, secret, text)
 
-    def _notice_messages(self, txn: Transaction) -> None:
-        if txn.has_messages:
+    def _announce(self, receivers: Collection[Receiver]) -> None:
+        if receivers:
+            self._receivers.add(receivers)
             self._wake.set()

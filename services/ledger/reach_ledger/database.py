@@ -19,6 +19,8 @@ from sqlalchemy import Connection, Engine, exc
 from agentreach import tls
 from agentreach.errors import ReachError
 from reach_ledger import feed, schema
+from reach_ledger.receivers import Receiver
+from reach_ledger.shares import Lane
 
 log = logging.getLogger(__name__)
 
@@ -41,9 +43,9 @@ class Transaction:
     now: float
     retention: float
     changed_tasks: set[str] = field(default_factory=set)
-    ready_lanes: set[str] = field(default_factory=set)
+    ready_lanes: set[Lane] = field(default_factory=set)
     settled_keys: set[bytes] = field(default_factory=set)
-    has_messages: bool = False
+    ready_receivers: set[Receiver] = field(default_factory=set)
     _stamps: int = 0
 
     def stamp(self) -> float:

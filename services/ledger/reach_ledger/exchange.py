@@ -13,12 +13,14 @@ from sqlalchemy import Connection, select
 from agentreach import dial
 from agentreach.errors import ReachError
 from agentreach.v1.frame_pb2 import STATE_FAILED
-from reach_ledger import schema, tasks
+from agentreach.v1.ledger_pb2 import Work
+from reach_ledger import schema, task_rows, tasks
 from reach_ledger.attendance import Attendance
 from reach_ledger.backlog import Backlog
 from reach_ledger.database import Database, Transaction, unavailable
-from reach_ledger.lanes import Lanes
+from reach_ledger.lanes import Lanes, Turn
 from reach_ledger.session import LAPSE_SECONDS, Session
+from reach_ledger.shares import Lane, Usage
 
 _TICK_SECONDS = 0.25
 _BEAT_TICKS = 2
@@ -89,40 +91,38 @@ class Exchange:
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(lanes.wake.wait(), lanes.seconds_to_next())
             lanes.wake.clear()
-            plan = lanes.plan(session for session in self.sessions if not session.ended)
-            await asyncio.gather(*itertools.starmap(self._lease, plan))
+            if plan := lanes.plan([session for session in self.sessions if not session.ended]):
+                await self._hand_out(plan)
 
     async def scan(self) -> None:
         """Finds what no commit of this replica has announced: tasks that fell due, or that others ended."""
+        lanes: dict[str, Lane] = {}
         while True:
             started = time.monotonic()
-            held = {task: session for session in self.sessions for task in session.held}
+            held = {task: session for session in self.sessions for task in session.load.held}
             if self.sessions:
                 with contextlib.suppress(ReachError):
-                    lanes, ended = await self._database.read(functools.partial(_scan, held=list(held)))
-                    self._lanes.add(lanes)
+                    lanes, ended = await self._database.read(functools.partial(_scan, known=lanes, held=list(held)))
+                    self._lanes.add(lanes.values())
                     for task in ended:
-                        self._cancel(held[task], task)
+                        if held[task].release(task):
+                            held[task].response().cancelled_tasks.append(task)
             await asyncio.sleep(max(_SCAN_SECONDS, 10 * (time.monotonic() - started)))
 
-    async def _lease(self, session: Session, lane: str, count: int, max_bytes: int) -> None:
+    async def _hand_out(self, plan: list[Turn[Session]]) -> None:
+        usages = {session: session.load.usage.copy() for session in {turn.router for turn in plan}}
         try:
-            leased = await self._database.write(lambda txn: tasks.lease(txn, session.id, lane, count, max_bytes))
+            leases = await self._database.write(functools.partial(_lease, plan=plan, before=usages))
         except ReachError:
-            return session.end()
-        size = 0
-        for work in leased:
-            size += work.record.payload_bytes
-            session.held[work.record.task.id] = lane, work.record.payload_bytes
-            session.response(work.record.payload_bytes + len(work.record.head)).work.append(work)
-        if len(leased) == count or size >= max_bytes:
-            self._lanes.add([lane])
-        return None
-
-    def _cancel(self, session: Session, task: str) -> None:
-        if session.held.pop(task, None):
-            session.response().cancelled_tasks.append(task)
-            self._lanes.wake.set()
+            for session in usages:
+                session.end()
+            return
+        for (session, lane, _, from_back), (leased, may_have_more) in zip(plan, leases, strict=True):
+            for work in leased:
+                session.hand_out(work, lane, from_back)
+            self._lanes.on_leased(lane, len(leased), from_back)
+            if may_have_more:
+                self._lanes.add([lane])
 
     def _after_commit(self, txn: Transaction) -> None:
         self._lanes.add(txn.ready_lanes)
@@ -141,8 +141,25 @@ def _mark_alive(txn: Transaction, sessions: list[int]) -> None:
         txn.sql.execute(schema.sessions.insert(), [{"id": session, "seen_at": txn.now} for session in sessions])
 
 
-def _scan(sql: Connection, held: list[str]) -> tuple[list[str], list[str]]:
-    table = schema.tasks
-    lanes = sql.scalars(select(table.c.lane).where(table.c.due_at <= time.time()).distinct()).all()
+def _lease(txn: Transaction, plan: list[Turn[Session]], before: dict[Session, Usage]) -> list[tuple[list[Work], bool]]:
+    """Each turn's tasks, and whether its lane may have more. Its room depends on what the turns before it found."""
+    usages, leases = {session: usage.copy() for session, usage in before.items()}, []
+    for session, lane, most, from_back in plan:
+        usage = usages[session]
+        count, max_bytes = min(most, usage.room_in_tasks(lane, session.load.capacity)), usage.room_in_bytes(lane)
+        leased = tasks.lease(txn, session.id, lane.id, count, max_bytes, from_back)
+        usage.add(lane, len(leased), size := sum(work.record.payload_bytes for work in leased))
+        leases.append((leased, len(leased) == count or 0 < max_bytes <= size))
+    return leases
+
+
+def _scan(sql: Connection, known: dict[str, Lane], held: list[str]) -> tuple[dict[str, Lane], list[str]]:
+    table, lanes = schema.tasks, {}
+    due = table.c.due_at <= time.time()
+    for lane in sql.scalars(select(table.c.lane).where(due).distinct()).all():
+        if lane in known:
+            lanes[lane] = known[lane]
+        elif (found := sql.execute(task_rows.ROWS.where(due, table.c.lane == lane).limit(1)).first()) is not None:
+            lanes[lane] = task_rows.Row.of(found).lane
     ended = select(table.c.id).where(table.c.id.in_(held), table.c.state == STATE_FAILED)
-    return list(lanes), list(sql.scalars(ended)) if held else []
+    return lanes, list(sql.scalars(ended)) if held else []

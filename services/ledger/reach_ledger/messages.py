@@ -1,10 +1,9 @@
 """Callbacks and chat messages, stored with the change that causes them and kept until acknowledged."""
 
-from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
-from sqlalchemy import Connection, select, tuple_
+from sqlalchemy import Connection, bindparam, select
 from yarl import URL
 
 from agentreach.errors import ReachError
@@ -12,15 +11,22 @@ from agentreach.v1.ledger_pb2 import Notice
 from agentreach.v1.tasks_pb2 import Message
 from reach_ledger.backlog import Bound
 from reach_ledger.database import Transaction
+from reach_ledger.receivers import Receiver
 from reach_ledger.schema import messages
 from reach_ledger.task_rows import Row
 
-AT_ONCE = 128
-PER_RECEIVER = 8
 # Longer than an attempt can take; if its courier dies, the message falls due again after this.
 _LEASE_SECONDS = 15
 _MAX_PAUSE_SECONDS = 600
 _MAX_LISTED = 1000
+
+_IS_DUE = messages.c.state == "pending", messages.c.alarm_at <= bindparam("now")
+_DUE = (
+    select(messages)
+    .where(*_IS_DUE, messages.c.tenant == bindparam("tenant"), messages.c.receiver == bindparam("receiver"))
+    .order_by(messages.c.alarm_at)
+    .limit(bindparam("count"))
+)
 
 
 def add_callback(txn: Transaction, row: Row) -> None:
@@ -51,33 +57,21 @@ def owed_callbacks(txn: Transaction, task_ids: list[str]) -> dict[str, float]:
     return {row.task_id: row.alarm_at for row in found}
 
 
-def take_due(txn: Transaction, busy: Mapping[tuple[str, str], int]) -> list[Any]:
-    """`busy` counts the attempts under way by tenant and receiver. A tenant gets 3/4 of what others leave."""
-    load = Counter(busy)
-    tenants = Counter(tenant for tenant, _ in load.elements())
-
-    def has_room(tenant: str) -> bool:
-        return 4 * tenants[tenant] < 3 * (AT_ONCE - load.total() + tenants[tenant])
-
-    due = select(messages).where(
-        *_due(txn.now),
-        messages.c.tenant.not_in([tenant for tenant in tenants if not has_room(tenant)]),
-        tuple_(messages.c.tenant, messages.c.receiver).not_in([each for each in load if load[each] >= PER_RECEIVER]),
+def take_due(txn: Transaction, wanted: Mapping[Receiver, int]) -> list[Any]:
+    """Up to so many of each receiver's."""
+    asked = (
+        {"tenant": tenant, "receiver": to, "count": count, "now": txn.now} for (tenant, to), count in wanted.items()
     )
-    taken = []
-    for row in txn.sql.execute(due.order_by(messages.c.alarm_at).limit(AT_ONCE - load.total())).all():
-        if load[row.tenant, row.receiver] < PER_RECEIVER and has_room(row.tenant):
-            load[row.tenant, row.receiver] += 1
-            tenants[row.tenant] += 1
-            taken.append(row)
+    taken = [row for each in asked for row in txn.sql.execute(_DUE, each).all()]
     if taken:
         leased = messages.update().where(messages.c.id.in_([row.id for row in taken]))
         txn.sql.execute(leased, {"alarm_at": txn.now + _LEASE_SECONDS})
     return taken
 
 
-def any_due(sql: Connection, now: float) -> bool:
-    return sql.scalar(select(messages.c.id).where(*_due(now)).order_by(messages.c.alarm_at).limit(1)) is not None
+def due_receivers(sql: Connection, now: float) -> list[Receiver]:
+    found = select(messages.c.tenant, messages.c.receiver).where(*_IS_DUE).distinct()
+    return [(row.tenant, row.receiver) for row in sql.execute(found, {"now": now})]
 
 
 def record_attempt(txn: Transaction, message: Any, problem: str, patience: float) -> None:
@@ -112,7 +106,6 @@ def resend(txn: Transaction, tenant: str, message_id: str) -> None:
     values = {"state": "pending", "attempts": 0, "created_at": txn.now, "alarm_at": txn.now}
     if not message_id.isidentifier() or not txn.sql.execute(mine, values).rowcount:
         raise ReachError("NOT_FOUND", f"there is no message {message_id!r:.60}")
-    txn.has_messages = True
 
 
 def remove_old(txn: Transaction, limit: int) -> int:
@@ -120,13 +113,9 @@ def remove_old(txn: Transaction, limit: int) -> int:
     return txn.sql.execute(messages.delete().where(messages.c.id.in_(old.limit(limit)))).rowcount
 
 
-def _due(now: float) -> tuple[Any, ...]:
-    return messages.c.state == "pending", messages.c.alarm_at <= now
-
-
 def _add(txn: Transaction, message_id: str, tenant: str, task_id: str, receiver: str, notice: bytes | None) -> None:
     if txn.sql.scalar(select(messages.c.id).where(messages.c.id == message_id)) is None:
         values = {"id": message_id, "tenant": tenant, "task_id": task_id, "receiver": receiver, "notice": notice}
         fresh = {"state": "pending", "attempts": 0, "last_error": "", "created_at": txn.now, "alarm_at": txn.now}
         txn.sql.execute(messages.insert(), values | fresh)
-        txn.has_messages = True
+        txn.ready_receivers.add((tenant, receiver))

@@ -1,6 +1,7 @@
 """One router's stream: its operations go into the next commit, and their results come back."""
 
 import asyncio
+import dataclasses
 import secrets
 from collections.abc import Callable, Sequence
 from time import monotonic
@@ -15,6 +16,7 @@ from reach_ledger.attendance import Attendance
 from reach_ledger.backlog import Backlog
 from reach_ledger.database import Database, Transaction
 from reach_ledger.lanes import Lanes
+from reach_ledger.shares import Held, Lane, Load
 from reach_ledger.task_rows import Row
 
 T = TypeVar("T")
@@ -25,6 +27,7 @@ _PARK_SECONDS = 5.0
 _MESSAGE_BYTES = 4 * 1024 * 1024
 # SQLite and PostgreSQL both limit the parameters of one statement.
 _CLAIMS_PER_JOB = 2000
+_TOO_MANY = ("RATE_LIMITED", "OVERLOADED")
 
 
 class Session(RouterStream[wire.ExchangeResponse]):
@@ -35,9 +38,7 @@ class Session(RouterStream[wire.ExchangeResponse]):
         self._lanes = lanes
         self._backlog = backlog
         self._attendance = attendance
-        self.capacity = 0
-        # The lane and size of each task that the router has.
-        self.held: dict[str, tuple[str, int]] = {}
+        self.load = Load()
         # Repeats that wait for an answer, and since when, by the key of the claim that they found.
         self._parked: dict[bytes, list[tuple[int, wire.Claim, float]]] = {}
         self._outgoing_bytes = 0
@@ -57,8 +58,8 @@ class Session(RouterStream[wire.ExchangeResponse]):
             return
         if request.HasField("task_capacity"):
             self.response()
-            if request.task_capacity != self.capacity:
-                self.capacity = request.task_capacity
+            if request.task_capacity != self.load.capacity:
+                self.load.capacity = request.task_capacity
                 self._lanes.wake.set()
         wanted, settlements = [], []
         now = monotonic()
@@ -86,6 +87,17 @@ class Session(RouterStream[wire.ExchangeResponse]):
         if self._parked:
             due = list(self._parked) if keys is None else keys & self._parked.keys()
             self._claim([parked for key in due for parked in self._parked.pop(key)])
+
+    def hand_out(self, work: wire.Work, lane: Lane, from_back: bool) -> None:
+        record = work.record
+        self.load.add(record.task.id, Held(lane, record.payload_bytes, record.task.attempts, from_back))
+        self.response(record.payload_bytes + len(record.head)).work.append(work)
+
+    def release(self, task_id: str, *, ended: bool = False, refused: bool = False) -> bool:
+        """Whether the router had the task."""
+        if (held := self.load.remove(task_id, ended=ended)) is not None:
+            self._lanes.on_released(held, ended=ended, refused=refused)
+        return held is not None
 
     def _claim(self, wanted: Sequence[tuple[int, wire.Claim, float]]) -> None:
         for start in range(0, len(wanted), _CLAIMS_PER_JOB):
@@ -136,15 +148,25 @@ class Session(RouterStream[wire.ExchangeResponse]):
         def answer(outcome: tuple[Row | None, bool]) -> None:
             row, had_ended = outcome
             if row is not None and row.session == self.id:
-                self.held[report.task_id] = row.lane, row.record.payload_bytes
-            elif self.held.pop(report.task_id, None):
-                self._lanes.wake.set()
+                self._hold(row)
+            else:
+                ended = row is not None and not report.HasField("deferral")
+                refused = report.deferral.cause.code in _TOO_MANY and not report.deferral.affects_all
+                self.release(report.task_id, ended=ended, refused=refused)
             if row is not None and report.deferral.affects_all:
                 self._lanes.pause(row.lane, report.deferral.cause.retry_after_seconds)
             self.response().results.add(id=operation, stale=row is None, cancelled=had_ended)
 
-        draining = not self.capacity
+        draining = not self.load.capacity
         self._write(lambda txn: tasks.report(txn, self.id, report, self._backlog, draining), answer, [operation])
+
+    def _hold(self, row: Row) -> None:
+        """A task that this stream was not handed came with its router from an earlier one."""
+        held = self.load.held.get(row.task.id) or Held(row.lane, row.record.payload_bytes, attempts=0)
+        started = row.task.attempts > held.attempts
+        self.load.add(row.task.id, dataclasses.replace(held, lane=row.lane, started=started))
+        if started and not held.started:
+            self._lanes.wake.set()
 
     def _acknowledge(self, operations: Sequence[int]) -> None:
         add = self.response().results.add

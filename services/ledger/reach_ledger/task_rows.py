@@ -15,6 +15,7 @@ from agentreach.v1.ledger_pb2 import TaskRecord
 from agentreach.v1.tasks_pb2 import Event, Task
 from reach_ledger.database import Transaction
 from reach_ledger.schema import bodies, events, tasks
+from reach_ledger.shares import Lane
 
 _RANKS = {PRIORITY_HIGH: 0, PRIORITY_LOW: 2}
 _MAX_TIMELINE = 64
@@ -47,10 +48,11 @@ class Row:
         return self.task.state in (STATE_COMPLETED, STATE_FAILED)
 
     @property
-    def lane(self) -> str:
+    def lane(self) -> Lane:
         record = self.record
         parts = (record.tenant, self.task.source, self.task.capability, record.pin.agent, *record.pin.labels)
-        return hashlib.sha256("\n".join(parts).encode()).hexdigest()[:16]
+        lane_id = hashlib.sha256("\n".join(parts).encode()).hexdigest()[:16]
+        return Lane(lane_id, record.tenant, self.task.capability, self.task.source)
 
     def enter(self, state: State.ValueType, now: float, note: str = "") -> None:
         task = self.task
@@ -73,11 +75,11 @@ def not_found(task_id: str) -> ReachError:
 def save(txn: Transaction, *rows: Row) -> None:
     updates = []
     for row in rows:
-        task = row.task
+        task, lane = row.task, row.lane
         row.version += 1
         values = {
             "state": task.state,
-            "lane": row.lane,
+            "lane": lane.id,
             "due_at": row.due_at,
             "session": row.session,
             "alarm_at": task.timeline[-1].at + txn.retention if row.has_ended else task.expires_at or None,
@@ -91,7 +93,7 @@ def save(txn: Transaction, *rows: Row) -> None:
             txn.sql.execute(tasks.insert(), values | fixed | {"rank": _RANKS.get(task.header.priority, 1)})
         txn.changed_tasks.add(task.id)
         if row.due_at is not None and row.due_at <= txn.now:
-            txn.ready_lanes.add(row.lane)
+            txn.ready_lanes.add(lane)
     if updates:
         txn.sql.execute(_UPDATE, updates)
 

@@ -5,7 +5,7 @@ import hashlib
 from pydantic_core import to_json
 from sqlalchemy import bindparam, select
 
-from agentreach import payloads
+from agentreach import exact_json, payloads
 from agentreach.errors import ReachError
 from agentreach.framing import CHUNK_OVERHEAD
 from agentreach.listings import receipt_document, task_document
@@ -18,15 +18,20 @@ from reach_ledger import approvals, messages, task_rows
 from reach_ledger.backlog import Backlog
 from reach_ledger.database import Transaction
 from reach_ledger.schema import bodies, events, tasks
+from reach_ledger.shares import SMALL_BYTES
 from reach_ledger.task_rows import Row, save
 
 DEFAULT_SECONDS = 24 * 3600
 _FIRST_PAUSE_SECONDS = 0.5
 _MAX_PAUSE_SECONDS = 60
 
-_DUE = (
-    task_rows.ROWS.where(tasks.c.lane == bindparam("lane"), tasks.c.due_at <= bindparam("now"))
-    .order_by(tasks.c.rank, tasks.c.due_at)
+_IS_DUE = tasks.c.lane == bindparam("lane"), tasks.c.due_at <= bindparam("now")
+_FRONT = task_rows.ROWS.where(*_IS_DUE).order_by(tasks.c.rank, tasks.c.due_at).limit(bindparam("count"))
+_LAST = select(tasks.c.id).where(*_IS_DUE).order_by(tasks.c.rank.desc(), tasks.c.due_at.desc()).limit(1000)
+# Without those that were deferred alone, which rejoin the queue at its back.
+_BACK = (
+    task_rows.ROWS.where(tasks.c.id.in_(_LAST), tasks.c.due_at <= tasks.c.created_at)
+    .order_by(tasks.c.rank.desc(), tasks.c.due_at.desc())
     .limit(bindparam("count"))
 )
 _PAYLOADS = select(bodies.c.task_id, bodies.c.payload).where(bodies.c.task_id.in_(bindparam("tasks", expanding=True)))
@@ -66,12 +71,13 @@ def submit(
     return task
 
 
-def lease(txn: Transaction, session: int, lane: str, count: int, max_bytes: int) -> list[Work]:
+def lease(txn: Transaction, session: int, lane: str, count: int, max_bytes: int, from_back: bool) -> list[Work]:
     rows = []
-    for found in txn.sql.execute(_DUE, {"lane": lane, "now": txn.now, "count": count}).all():
-        if max_bytes <= 0:
+    for found in txn.sql.execute(_BACK if from_back else _FRONT, {"lane": lane, "now": txn.now, "count": count}).all():
+        row = Row.of(found)
+        if max_bytes <= 0 and row.record.payload_bytes > SMALL_BYTES:
             break
-        rows.append(row := Row.of(found))
+        rows.append(row)
         row.due_at, row.session = None, session
         row.record.lease += 1
         max_bytes -= row.record.payload_bytes
@@ -304,8 +310,8 @@ def _callback_task(txn: Transaction, row: Row) -> Submission:
     """A task of the same caller that hands the result to a capability."""
     task, record = row.task, row.record
     document = task_document(task_rows.with_reply(txn.sql, row))
-    if len(payload := to_json(document)) > payloads.MAX_PAYLOAD:
-        payload = to_json(document | {"payload": None, "payload_omitted": True})
+    if len(payload := exact_json.dumps(document)) > payloads.MAX_PAYLOAD:
+        payload = exact_json.dumps(document | {"payload": None, "payload_omitted": True})
     header = Header(target_capability=task.callback, priority=task.header.priority)
     meta = Envelope.FromString(record.head).meta
     chain = Meta(traceparent=meta.traceparent, tracestate=meta.tracestate, call_path=meta.call_path, origin=meta.origin)
