@@ -30,6 +30,8 @@ POLICY_HISTORY = "/reach/history/v1/policy/"
 AUDIT = "/reach/history/v1/audit/"
 # The hashes of the recovery tokens that have been used.
 RECOVERIES = "/reach/history/v1/recoveries/"
+# By which a ledger sees that its database has gone back in time. Routers need not hear of each.
+LEDGER_MARKS = "/reach/history/v1/ledger-marks/"
 GOVERNOR_ELECTION = "/reach/elections/v1/governor"
 
 
