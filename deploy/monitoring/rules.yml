@@ -150,6 +150,22 @@ groups:
           summary: 'The router at {{ $labels.instance }} reaches no ledger.'
           description: Keyed writes, tasks and approvals fail. A ledger's /readyz says what it waits for, most often its database.
 
+      # A ledger that has just started counts in full: after a restore, it gives up tasks before it is first scraped.
+      - alert: ReachTasksGivenUp
+        expr: |
+          sum by (tenant, cause) (
+            (
+              (reach_tasks_given_up_total > 0)
+              and on (job, instance) (time() - process_start_time_seconds < 600)
+            )
+            or increase(reach_tasks_given_up_total[10m])
+          ) > 0
+        labels: {severity: P2}
+        annotations:
+          summary: 'The ledger has given up tasks of {{ $labels.tenant }}: {{ $labels.cause }}.'
+          description: >-
+            `reach tasks --state failed` lists them, each with its reason. Mend that, and replay those that are still wanted.
+
       # An observer whose disk is full can still be scraped.
       - alert: ReachObserverUnreached
         expr: reach_observer_linked == 0 and on () up{job="reach-observer"}

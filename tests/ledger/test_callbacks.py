@@ -2,7 +2,7 @@ import pytest
 from standardwebhooks import Webhook, WebhookVerificationError
 
 from tests.ledger.people import bodies, on_both_databases
-from tests.waiting import eventually, fails
+from tests.waiting import code_of, eventually, fails
 
 
 @on_both_databases
@@ -45,3 +45,16 @@ async def test_a_capability_gets_the_result_once_it_is_there(agents, person, nam
     await eventually(lambda: len(listener.hits) == 2)
     assert [(each["task_id"], each["payload"]) for each in bodies(listener)] == [(task.id, 1)] * 2
     assert listener.hits[0].headers["Reach-Source"] == f"ann-{name}"
+
+
+async def test_tasks_whose_callbacks_submit_each_other_are_stopped(agents, reach, name):
+    codes = []
+
+    async def submit_again(payload, ctx):
+        codes.append(await code_of(ctx.submit(f"{name}-work", callback=name)))
+
+    await agents.http(capability=f"{name}-work")
+    await agents.serve(submit_again)
+    await reach.submit(f"{name}-work", callback=name)
+    await eventually(lambda: "LOOP" in codes, 60)
+    assert len(codes) <= 16

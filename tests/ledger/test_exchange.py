@@ -12,7 +12,7 @@ from agentreach.v1.envelope_pb2 import Envelope, Meta
 from agentreach.v1.frame_pb2 import RAN_NO, RAN_UNKNOWN, RAN_YES
 from tests.ledger.people import Person
 from tests.ledger.router import Router, announced, submission
-from tests.waiting import fails
+from tests.waiting import eventually, fails
 
 
 @pytest.fixture(scope="module", params=["sqlite", "postgresql"])
@@ -120,6 +120,20 @@ async def test_an_attended_task_that_ends_undecided_has_not_run(second, admin, n
     assert list(map(ending, results)) == [("EXPIRED", ["expired"]), *[("CANCELLED", ["withdrawn"])] * 2]
     assert {result.task.end.ran for result in results} == {RAN_NO}
     await fails("EXPIRED", admin.ask("Decide", token=approval.token, decision="approve"), "withdrawn")
+
+
+async def test_tasks_and_approvals_that_expire_are_counted(stack, first, name):
+    first.send(submission=attended(name, 0.1, tenant=name))
+    first.send(submission=submission(name, tenant=name, timeout_seconds=0.1))
+
+    async def counted():
+        replicas = [await stack.metrics(each) for each in stack.processes if each.startswith("ledger")]
+        series = (
+            f'reach_tasks_given_up_total{{cause="{cause}",tenant="{name}"}}' for cause in ("expired", "undecided")
+        )
+        return [sum(replica.get(each, 0) for replica in replicas) for each in series] == [1, 1]
+
+    await eventually(counted)
 
 
 async def test_an_attended_task_belongs_to_the_stream_that_last_submitted_it(first, second, admin, name):

@@ -194,6 +194,21 @@ tests:
         eval_time: 8m
         exp_samples: [{labels: '{instance="r"}', value: 1}]
 
+  - name: tasks that the ledger gives up
+    interval: 1m
+    input_series:
+      - {series: 'process_start_time_seconds{job="reach-ledger", instance="old"}', values: -9000x30}
+      - {series: 'reach_tasks_given_up_total{job="reach-ledger", instance="old", tenant="t", cause="expired"}', values: 7x5 8x25}
+      - {series: 'reach_tasks_given_up_total{job="reach-ledger", instance="old", tenant="t", cause="undecided"}', values: 3x30}
+      - {series: 'process_start_time_seconds{job="reach-ledger", instance="new"}', values: _x6 350x24}
+      - {series: 'reach_tasks_given_up_total{job="reach-ledger", instance="new", tenant="t", cause="restored"}', values: _x6 40x24}
+    promql_expr_test:
+      - {expr: 'ALERTS{alertname="ReachTasksGivenUp"}', eval_time: 4m}
+      - expr: count by (cause) (ALERTS{alertstate="firing", alertname="ReachTasksGivenUp"})
+        eval_time: 8m
+        exp_samples: [{labels: '{cause="expired"}', value: 1}, {labels: '{cause="restored"}', value: 1}]
+      - {expr: 'ALERTS{alertname="ReachTasksGivenUp"}', eval_time: 20m}
+
   - name: a service that cannot be scraped
     interval: 1m
     input_series:

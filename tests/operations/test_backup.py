@@ -1,6 +1,7 @@
 """The operations page's own commands back up a running system, and bring it back after its loss."""
 
 import asyncio
+import contextlib
 import os
 import re
 import shutil
@@ -10,6 +11,8 @@ from pathlib import Path
 import pytest
 
 from agentreach.testing import Stack, programs
+from reach_common import keys
+from reach_common.etcd import Etcd
 from reach_ledger import migrations
 from tests.agents import HttpAgent
 from tests.ledger.people import Person, pending
@@ -106,6 +109,48 @@ async def test_a_ledger_on_postgresql_does_too(tmp_path, loss):
         program = (await server.execute("SELECT setting FROM pg_config WHERE name = 'BINDIR'"))[0][0]
         back_up, restore = commands("A ledger on PostgreSQL", Path(program, "pg_dump"), tmp_path)
         await comes_back(server.url, back_up, lambda: server.execute(loss), restore)
+
+
+async def test_writes_that_were_waiting_in_a_backup_do_not_run_a_second_time(tmp_path):
+    back_up, restore = commands("A ledger on SQLite", await programs.find("sqlite3", "sqlite"), tmp_path)
+    database = str(tmp_path / "ledger.db")
+    async with (
+        Stack(governors=0, settings={"database": database}) as stack,
+        HttpAgent() as erp,
+        Person(stack.routers, await stack.create_token("mei", roles=["approver"])) as approver,
+        Person(stack.routers, stack.token) as reach,
+        contextlib.AsyncExitStack() as exits,
+    ):
+        ledger, store = stack.processes["ledger"], Etcd([stack.etcd])
+        exits.push_async_callback(store.close)
+        policy = {"order": {"description": "Orders"}, "look": {"idempotent": True}, "refund": {"approval": {}}}
+        system = {"name": "erp", "endpoint": erp.url, "capabilities": [{"id": "refund"}]}
+        await stack.apply({"systems": [system], "capabilities": policy})
+        order, look = await reach.submit("order", 1), await reach.submit("look", 2)
+        refund = await pending(reach.call("refund", 3))
+        await ledger.stop()
+        await ledger.start()
+        await back_up(REACH_DATABASE=database)
+        await stack.apply(
+            {"systems": [system | {"capabilities": [{"id": each} for each in policy]}], "capabilities": policy}
+        )
+        await eventually(lambda: approver.decide(refund))
+        assert [(await task).payload for task in (order, look, refund)] == [1, 2, 3]
+
+        async def has_marked_the_approval():
+            return any(key.endswith("approved") for key in (await store.load(keys.LEDGER_MARKS))[0])
+
+        await eventually(has_marked_the_approval)
+        await ledger.kill()
+        await restore(REACH_DATABASE=database)
+        await ledger.start()
+        assert (await eventually(look.result)).payload == 2
+        for task in (order, refund):
+            await fails("OUTCOME_UNKNOWN", task, "restored from a backup")
+        assert sorted(hit.body for hit in erp.hits) == [b"1", b"2", b"2", b"3"]
+        await fails("INVALID", reach.ask("ReplayTask", id=order.id), "force")
+        await reach.ask("ReplayTask", id=order.id, force=True)
+        assert (await order).payload == 1
 
 
 def test_the_page_gives_the_ledgers_newest_revision():

@@ -26,6 +26,7 @@ from reach_ledger.changes import Changes
 from reach_ledger.courier import Courier
 from reach_ledger.database import Database
 from reach_ledger.exchange import Exchange
+from reach_ledger.restore_detection import RestoreDetection
 from reach_ledger.servicer import TasksServicer
 
 log = logging.getLogger(__name__)
@@ -72,6 +73,7 @@ async def assemble(ledger: service.Service[Settings]) -> None:
     attendance = Attendance(database)
     exchange = Exchange(database, record.secret, is_stranger, backlog, attendance)
     changes = Changes(database)
+    restores = RestoreDetection(database, ledger.etcd)
     courier = Courier(database, directory, Secrets(settings.secrets_dir), settings.message_patience_hours * 3600)
     add_LedgerServicer_to_server(exchange, ledger.grpc)  # type: ignore[arg-type]
     add_TasksServicer_to_server(TasksServicer(directory, database, changes, courier, backlog), ledger.grpc)  # type: ignore[arg-type]
@@ -103,11 +105,14 @@ async def assemble(ledger: service.Service[Settings]) -> None:
                 log.error("waiting for %s", waiting_for())
                 warned = True
             await asyncio.sleep(0.02)
+        # Routers learn this process's secret only from its announcement.
+        await restores.check()
+        ledger.spawn(restores.keep_marking())
         announced.set()
         await presence.hold(ledger.etcd, mirror, {key: record.SerializeToString()}, _LEASE_SECONDS)
 
     def metrics() -> Iterable[Metric]:
-        running = sum(len(session.held) for session in exchange.sessions)
+        running = sum(len(session.load.held) for session in exchange.sessions)
         yield GaugeMetricFamily("reach_ledger_database_up", "1 while writes go through", database.is_up)
         yield GaugeMetricFamily("reach_ledger_routers", "Routers that are connected", len(exchange.sessions))
         yield GaugeMetricFamily("reach_ledger_tasks_running", "Tasks that those routers have", running)

@@ -1,13 +1,15 @@
-"""What waits in the database, counted when the ledger is scraped. Replicas report the same numbers."""
+"""What waits in the database, on which replicas agree, and the tasks that this replica has given up."""
 
 import asyncio
 import contextlib
 import functools
+import itertools
 import time
+from collections import Counter
 from collections.abc import Collection, Iterable
 
 from prometheus_client import Metric
-from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from sqlalchemy import Connection, false, func, select
 
 from agentreach.errors import ReachError
@@ -15,6 +17,7 @@ from agentreach.v1.frame_pb2 import STATE_COMPLETED, STATE_FAILED, STATE_UNSPECI
 from reach_common.directory import Directory
 from reach_ledger import schema
 from reach_ledger.database import Database
+from reach_ledger.tasks import CAUSES_TO_GIVE_UP
 
 _OPEN_STATES = [state for state in State.values() if state not in (STATE_UNSPECIFIED, STATE_COMPLETED, STATE_FAILED)]
 _PATIENCE_SECONDS = 3.0
@@ -26,9 +29,17 @@ class Census:
         self._directory = directory
         self._counting: asyncio.Task[None] | None = None
         self._metrics: list[Metric] = []
+        self._given_up: Counter[tuple[str, str]] = Counter()
+        database.listeners.append(lambda txn: self._given_up.update(txn.given_up))
 
     def metrics(self) -> Iterable[Metric]:
-        return self._metrics
+        given_up = CounterMetricFamily(
+            "reach_tasks_given_up", "Tasks that the ledger failed", labels=["tenant", "cause"]
+        )
+        # A series begins at zero, or Prometheus would miss its first increase.
+        for labels in {*itertools.product(self._tenants(), CAUSES_TO_GIVE_UP), *self._given_up}:
+            given_up.add_metric(labels, self._given_up[labels])
+        return [*self._metrics, given_up]
 
     async def refresh(self) -> None:
         """Scrapes share one count, so that they never take all of the database's readers."""
@@ -39,9 +50,11 @@ class Census:
     async def _count(self) -> None:
         self._metrics = []
         if self._database.is_up:
-            tenants = {principal.tenant for principal in self._directory.principals.values()}
             with contextlib.suppress(ReachError):
-                self._metrics = await self._database.read(functools.partial(_gauges, tenants))
+                self._metrics = await self._database.read(functools.partial(_gauges, self._tenants()))
+
+    def _tenants(self) -> set[str]:
+        return {principal.tenant for principal in self._directory.principals.values()}
 
 
 def _gauges(tenants: Collection[str], sql: Connection) -> list[Metric]:

@@ -29,8 +29,7 @@ class Stored(NamedTuple):
     is_former: bool = False
 
 
-_STORED, _NAMES = select(*(claims.c[name] for name in Stored._fields)), bindparam("names", expanding=True)
-_FIND = _STORED.where(claims.c.key.in_(_NAMES)).union_all(_STORED.where(claims.c.other_key.in_(_NAMES)))
+_FIND = f"SELECT {', '.join(Stored._fields)} FROM claims WHERE"
 _INSERT = claims.insert().values(is_former=false()).inline()
 _OPEN_RUN = (claims.c.key == bindparam("k"), claims.c.run_id == bindparam("run"), claims.c.answer.is_(None))
 _UPDATE = claims.update().where(*_OPEN_RUN)
@@ -44,14 +43,12 @@ Outcome = tuple[wire.Verdict.ValueType, Stored | None]
 
 def claim(txn: Transaction, session: int, wanted: Sequence[wire.Claim], may_orphan: bool) -> list[Outcome]:
     """Each verdict, with the earlier claim of the same write if there is one."""
-    names = [name for each in wanted for name in (each.key, each.other_key, each.former_key) if name]
-    rows = map(Stored._make, txn.sql.execute(_FIND, {"names": names}))
-    known = {name: row for row in rows for name in (row.key, row.other_key) if name}
+    known = _find(txn.sql, [name for each in wanted for name in (each.key, each.other_key, each.former_key) if name])
     live = set(txn.sql.scalars(select(sessions.c.id))) if known else set()
     new, renewed, outcomes = [], [], list[Outcome]()
     for each in wanted:
         key, other_key, fingerprint, run_id = each.key, each.other_key, each.fingerprint, each.run_id
-        if (found := _earlier(known, each)) is not None:
+        if (other_key or key in known or each.former_key) and (found := _earlier(known, each)) is not None:
             if found.fingerprint != fingerprint:
                 outcomes.append((wire.VERDICT_CONFLICT, None))
             elif found.answer is not None:
@@ -136,6 +133,13 @@ def settle_by_hand(txn: Transaction, tenant: str, request: SettleKeyRequest) -> 
 def remove_expired(txn: Transaction, limit: int) -> int:
     expired = select(claims.c.id).where(claims.c.expires_at <= txn.now).limit(limit)
     return txn.sql.execute(claims.delete().where(claims.c.id.in_(expired))).rowcount
+
+
+def _find(sql: Connection, names: list[bytes]) -> dict[bytes, Stored]:
+    """The claims that have one of these names, under both of their own. SQLAlchemy's IN costs more than the query."""
+    marks = ",".join(["?" if sql.dialect.paramstyle == "qmark" else "%s"] * len(names))
+    found = sql.exec_driver_sql(f"{_FIND} key IN ({marks}) UNION ALL {_FIND} other_key IN ({marks})", (*names, *names))
+    return {name: row for row in map(Stored._make, found) for name in (row.key, row.other_key) if name}
 
 
 def _earlier(known: dict[bytes, Stored], wanted: wire.Claim) -> Stored | None:

@@ -7,6 +7,7 @@ import logging
 import os
 import secrets
 import time
+from collections import Counter
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
@@ -46,6 +47,9 @@ class Transaction:
     ready_lanes: set[Lane] = field(default_factory=set)
     settled_keys: set[bytes] = field(default_factory=set)
     ready_receivers: set[Receiver] = field(default_factory=set)
+    has_approved: bool = False
+    # Tasks that the ledger itself has failed, by tenant and cause.
+    given_up: Counter[tuple[str, str]] = field(default_factory=Counter)
     _stamps: int = 0
 
     def stamp(self) -> float:

@@ -22,6 +22,7 @@ from reach_ledger.shares import SMALL_BYTES
 from reach_ledger.task_rows import Row, save
 
 DEFAULT_SECONDS = 24 * 3600
+CAUSES_TO_GIVE_UP = ("expired", "undecided", "interrupted", "restored")
 _FIRST_PAUSE_SECONDS = 0.5
 _MAX_PAUSE_SECONDS = 60
 
@@ -134,7 +135,13 @@ def withdraw(txn: Transaction, task_id: str) -> None:
 
 def expire(txn: Transaction, row: Row) -> None:
     why = f": {row.task.note}" if row.task.note else ""
-    fail(txn, row, ReachError("EXPIRED", f"the task's {row.record.timeout_seconds:g} s have passed{why}"))
+    give_up(txn, row, "expired", ReachError("EXPIRED", f"the task's {row.record.timeout_seconds:g} s have passed{why}"))
+
+
+def give_up(txn: Transaction, row: Row, cause: str, error: ReachError) -> None:
+    """For an ending that nobody asked for and no router sees, so that only the ledger can count it."""
+    txn.given_up[row.record.tenant, cause] += 1
+    fail(txn, row, error)
 
 
 def fail(txn: Transaction, row: Row, error: ReachError, payload: bytes = b"") -> None:
@@ -172,7 +179,7 @@ def conclude(txn: Transaction, approval: Approval) -> None:
     receipt = approval.receipt
     document = to_json(receipt_document(receipt))
     if receipt.decision == "expired":
-        fail(txn, row, ReachError("EXPIRED", "nobody decided in time, which means no"))
+        give_up(txn, row, "undecided", ReachError("EXPIRED", "nobody decided in time, which means no"))
     elif approval.is_reply or (row.record.attended and receipt.decision == "approve"):
         finish(txn, row, End(payload=document, content_type=payloads.JSON, ran=RAN_YES, agent=approval.channel))
     elif receipt.decision == "reject":
@@ -180,6 +187,7 @@ def conclude(txn: Transaction, approval: Approval) -> None:
         fail(txn, row, ReachError("DENIED", f"{receipt.decided_by} rejected the request{comment}"), document)
     else:
         row.record.approved.append(approval.capability)
+        txn.has_approved = True
         _enqueue(txn, row)
     save(txn, row)
 
@@ -279,7 +287,8 @@ def _run_again(txn: Transaction, row: Row, due_at: float, state: frames.State.Va
     if record.has_chunks:
         record.in_doubt = True
         if not record.idempotent:
-            return fail(txn, row, ReachError("OUTCOME_UNKNOWN", f"it stopped in the middle of the reply: {why}"))
+            error = ReachError("OUTCOME_UNKNOWN", f"it stopped in the middle of the reply: {why}")
+            return give_up(txn, row, "interrupted", error)
         _restart(txn, row, why)
     row.due_at, row.session = due_at, None
     return row.enter(state, txn.now, why)
