@@ -110,12 +110,14 @@ async def test_a_change_of_order_alone_reaches_the_listing(stack, name, server):
         assert "".join((await schemas_listed(stack))[name]["properties"]) == order
 
 
-async def test_an_mcp_servers_schema_is_added_as_written_and_a_bad_one_is_mended_aloud(stack, http, name):
+@pytest.mark.parametrize("media", ["application/json", "text/event-stream"])
+async def test_an_mcp_servers_schema_is_added_as_written_and_a_bad_one_is_mended_aloud(stack, http, name, media):
     odd = '{"type":"object","properties":{"a":{"type":"string","required":true}}}'
-    tools = f'[{{"name":"{name}","inputSchema":{SCHEMA}}},{{"name":"o{name}","inputSchema":{odd}}}]'
+    schemas = {name: SCHEMA, f"o{name}": odd, f"p{name}": '{"type":"object","properties":[]}'}
+    tools = ",".join(f'{{"name":"{tool}","inputSchema":{schema}}}' for tool, schema in schemas.items())
     results = {
         "initialize": '{"protocolVersion":"2025-11-25","capabilities":{},"serverInfo":{"name":"s","version":"1"}}',
-        "tools/list": f'{{"tools":{tools}}}',
+        "tools/list": f'{{"tools":[{tools}]}}',
     }
 
     async def answer(request):
@@ -124,12 +126,12 @@ async def test_an_mcp_servers_schema_is_added_as_written_and_a_bad_one_is_mended
         if asked["method"] not in results:
             return Response(status_code=400 if "id" in asked else 202)
         body = f'{{"jsonrpc":"2.0","id":{json.dumps(asked["id"])},"result":{results[asked["method"]]}}}'
-        return Response(body, media_type="application/json")
+        return Response(body if "json" in media else f"event: message\r\ndata: {body}\r\n\r\n", media_type=media)
 
     async with serving(Starlette(routes=[Route("/mcp", answer, methods=["POST"])]), port := free_port()):
         done = await cli(stack, "agents", "add", f"http://127.0.0.1:{port}/mcp", "--protocol=mcp", f"--name={name}")
     await assert_listed_as_written(stack, http, name)
-    assert "input_schema.properties.a.required" in done.stderr
+    assert "input_schema.properties.a.required" in done.stderr and f"p{name}: input_schema.properties" in done.stderr
     assert (await schemas_listed(stack))[f"o{name}"]["properties"] == {"a": {"type": "string"}}
 
 

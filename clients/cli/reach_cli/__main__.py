@@ -1,6 +1,7 @@
 """Loads the commands, runs one, and turns its failure into a line and an exit status."""
 
 import importlib
+import io
 import pkgutil
 import sys
 
@@ -9,6 +10,8 @@ from reach_cli.app import app
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")  # A change that has been made must not fail in its report.
     for module in pkgutil.iter_modules(commands.__path__):
         importlib.import_module(f"{commands.__name__}.{module.name}")
     try:

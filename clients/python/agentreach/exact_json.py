@@ -28,9 +28,6 @@ def _serialize(number: "ExactFloat", info: core_schema.SerializationInfo[Any]) -
     return _MARK + number.text
 
 
-_SERIALIZATION = core_schema.plain_serializer_function_ser_schema(_serialize, info_arg=True)
-
-
 class ExactFloat(float):
     """The nearest float to a JSON number. `str` gives the number as it was written, and so does `dumps`."""
 

@@ -23,7 +23,7 @@ def to_dict(message: Message) -> dict[str, Any]:
 def listing_entry(instance: Instance) -> dict[str, Any]:
     entry = to_dict(instance)
     agent = entry.pop("agent")
-    return agent | {"capabilities": list(map(_with_objects, agent["capabilities"]))} | entry
+    return {**agent, "capabilities": list(map(_with_objects, agent["capabilities"])), **entry}
 
 
 def capability_document(capability: Capability) -> dict[str, Any]:
@@ -34,7 +34,7 @@ def _with_objects(capability: dict[str, Any]) -> dict[str, Any]:
     """Its schema and options travel as text, and are shown as the JSON that they are."""
     for field in ("input_schema", "options"):
         if text := capability.pop(f"{field}_json"):
-            capability[field] = exact_json.loads(text, as_written=True)
+            capability[field] = exact_json.loads(text, as_written=True, allow_inf_nan=True)
     return capability
 
 

@@ -67,7 +67,7 @@ def mend(schema: dict[str, Any], place: tuple[str | int, ...] = ()) -> list[Prob
             problems.append(Problem(here, f"expected {_RULES[keyword][0]}"))
             del schema[keyword]
         elif keyword not in _HOLD_SCHEMAS:
-            if not is_finite(value):
+            if not (isinstance(value, str) or is_finite(value)):
                 problems.append(Problem(here, NOT_FINITE))
                 del schema[keyword]
         elif isinstance(value, list) or keyword in _NAMED.split():

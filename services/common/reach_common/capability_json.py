@@ -15,7 +15,7 @@ from agentreach.v1.agent_pb2 import Capability
 log = logging.getLogger(__name__)
 
 Field = Literal["input_schema", "options"]
-FIELDS: tuple[Field, ...] = ("input_schema", "options")
+_FIELDS: tuple[Field, ...] = ("input_schema", "options")
 
 # Protobuf parses messages 100 deep. An object takes three levels, and a record four around it.
 _MAX_STRUCT_DEPTH = 31
@@ -40,7 +40,7 @@ def as_value(text: str | bytes) -> Any:
 
 def complete(capability: Capability) -> None:
     """Checks both fields, and sets both forms of each. Text wins over a Struct. Raises Invalid."""
-    for field in FIELDS:
+    for field in _FIELDS:
         text = getattr(capability, f"{field}_json")
         if not text and capability.HasField(field):
             text = _migrated(capability.id, field, getattr(capability, field).SerializeToString(deterministic=True))
@@ -68,7 +68,7 @@ def _checked(field: Field, text: str) -> tuple[str, Struct | None]:
         raise Invalid((field,), "expected keys and values")
     if field == "input_schema" and (problems := schemas.mend(value)):
         raise Invalid((field, *problems[0].place), problems[0].text)
-    if not schemas.is_finite(value):
+    if field == "options" and not schemas.is_finite(value):
         raise Invalid((field,), schemas.NOT_FINITE)
     if schemas.depth(value) > _MAX_STRUCT_DEPTH:
         return text, None
@@ -83,8 +83,6 @@ def _migrated(capability: str, field: Field, struct: bytes) -> str:
     value = _from_struct(Struct.FromString(struct))
     if field == "input_schema":
         mend_aloud(capability, value)
-    elif not schemas.is_finite(value):
-        raise Invalid((field,), schemas.NOT_FINITE)
     return as_text(value)
 
 

@@ -109,7 +109,7 @@ class SystemCapability(Section):
     def message(self) -> Capability:
         fields = self.model_dump(exclude={"input_schema", "options"})
         options = "" if self.options == "{}" else self.options
-        return Capability(**fields, input_schema_json=self.input_schema, options_json=options)
+        return Capability(**fields, input_schema_json=self.input_schema or "", options_json=options)
 
 
 class System(Terms):

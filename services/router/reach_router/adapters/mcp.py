@@ -22,7 +22,7 @@ from agentreach import exact_json, payloads
 from agentreach.errors import ReachError
 from agentreach.v1.agent_pb2 import Capability
 from agentreach.v1.store_pb2 import InstanceRecord
-from reach_common import dial, mcp_results
+from reach_common import capability_json, dial, mcp_results
 from reach_common.protocols.mcp import Options
 from reach_router.adapters.base import Adapter, Attempt, Delivery
 from reach_router.adapters.context import Context
@@ -65,8 +65,9 @@ class McpAdapter(Adapter):
         try:
             async with self.client(link) as client:
                 self.own_name = client.server_info.name if client.server_info else ""
-                tools = await _tools(client)
-                as_sent = dict(_schemas_in(link.bodies))
+                tools = await _tools(client, link.bodies)
+                listed = (each for page in _pages_in(link.bodies) for each in page["tools"])
+                as_sent = {each["name"]: each["inputSchema"] for each in listed}
                 return [_capability(tool, as_sent.get(tool.name, tool.input_schema)) for tool in tools]
         except Exception as error:
             cause = _first(error)
@@ -189,10 +190,14 @@ class _ToolCall(LinkedExchange):
             self.progress(params.data)
 
 
-async def _tools(client: Client) -> list[types.Tool]:
+async def _tools(client: Client, bodies: Sequence[bytearray] = ()) -> list[types.Tool]:
     tools, cursor = list[types.Tool](), None
     for _ in range(_MAX_PAGES):
-        page = await client.list_tools(cursor=cursor)
+        try:
+            page = await client.list_tools(cursor=cursor)
+        except ValidationError:
+            # The SDK refuses a whole page for one malformed schema.
+            page = types.ListToolsResult.model_validate(next(_pages_in(bodies[-1:]), None))
         tools += page.tools
         if not (cursor := page.next_cursor):
             return tools
@@ -222,14 +227,14 @@ def _question(result: types.InputRequiredResult) -> Failure:
     return Failure(Fault.FINAL, prompt, "INPUT_REQUIRED", payload=payload, content_type=content_type)
 
 
-def _schemas_in(bodies: Sequence[bytearray]) -> Iterator[tuple[str, Any]]:
-    """Each tool's schema, read again from the responses, since the SDK has rounded its numbers."""
+def _pages_in(bodies: Sequence[bytearray]) -> Iterator[dict[str, Any]]:
+    """The listings of tools, read again from the responses, since the SDK rounds their numbers."""
     for body in map(bytes, bodies):
         events = (b"\n".join(re.findall(rb"(?m)^data:(.*)", event)) for event in re.split(rb"\r?\n\r?\n", body))
         for message in (body, *events):
             with contextlib.suppress(ValueError, LookupError, TypeError):
-                tools = exact_json.loads(message, as_written=True)["result"]["tools"]
-                yield from ((tool["name"], tool["inputSchema"]) for tool in tools)
+                if "tools" in (result := capability_json.as_value(message)["result"]):
+                    yield result
 
 
 def _capability(tool: types.Tool, schema: Any) -> Capability:
@@ -238,8 +243,8 @@ def _capability(tool: types.Tool, schema: Any) -> Capability:
         id=tool.name,
         description=tool.description or tool.title or "",
         idempotent=bool(hints.read_only_hint or hints.idempotent_hint),
-        input_schema_json=exact_json.dumps(schema),
-        options_json=exact_json.dumps({"tool": tool.name}),
+        input_schema_json=exact_json.dumps(schema).decode(),
+        options_json=capability_json.as_text({"tool": tool.name}),
     )
 
 
