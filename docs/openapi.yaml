@@ -151,6 +151,24 @@ paths:
       operationId: drain
       tags: [Agents]
       summary: Send an instance no new calls
+      description: >-
+        It stays drained if it loses its lease and registers again. If it drained itself, its successor at the same
+        address serves.
+      parameters:
+        - $ref: "#/components/parameters/Id"
+      responses:
+        "200":
+          description: Done.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/Empty"}
+        4XX: {$ref: "#/components/responses/Error"}
+        5XX: {$ref: "#/components/responses/Error"}
+    delete:
+      operationId: undrain
+      tags: [Agents]
+      summary: Send a drained instance calls again
+      description: It also works while the instance is not registered.
       parameters:
         - $ref: "#/components/parameters/Id"
       responses:

@@ -114,6 +114,7 @@ async def test_streams_end(stack, agents, control, web, token, end, name):
 async def test_its_instances_get_no_more_calls(stack, agents, control, each_router, token, end, name, kind):
     if kind == "checked":
         server = await agents.http(capability=f"{name}-x")
+        await control().deregister(server.instance_id)
         await control(token.token).register(
             AgentDesc(name=name, endpoint=server.url, health_check=f"{server.url}/health")
         )

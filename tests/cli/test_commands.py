@@ -100,6 +100,10 @@ async def test_agents_are_listed_and_drained(cli, agent):
     assert await cli.json("drain", "shop") == {"draining": [agent.instance_id]}
     assert agent.instance_id in await cli.ok("drain", agent.instance_id)
     assert [each["draining"] for each in (await cli.json("agents"))["agents"]] == [True]
+    assert await cli.json("drain", "--undo", "shop") == {"undrained": [agent.instance_id]}
+    assert await cli.json("drain", "--undo", agent.instance_id) == {"undrained": []}
+    assert [each["draining"] for each in (await cli.json("agents"))["agents"]] == [False]
+    assert "no instance or agent" in await cli.fails("drain", "--undo", "shp")
 
 
 async def test_a_token_has_its_scopes_until_it_is_revoked(cli, agent):

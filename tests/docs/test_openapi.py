@@ -195,5 +195,6 @@ async def instances_and_events(api, slow):
     event, *_ = await listed("GET /v1/events", "calls", query={"failed": "true"})
     await listed("GET /v1/traces/{id}", "hops", id=event["trace_id"])
     await api("POST /v1/agents/{id}/drain", id=id)
+    await api("DELETE /v1/agents/{id}/drain", id=id)
     await api("DELETE /v1/agents/{id}", id=id)
     await api("POST /v1/agents/{id}/heartbeat", 404, id=id)

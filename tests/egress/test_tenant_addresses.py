@@ -6,7 +6,7 @@ import pytest
 
 from agentreach import dial
 from agentreach.control import Control
-from agentreach.v1.reach_pb2 import PingRequest
+from agentreach.v1.reach_pb2 import PingRequest, SendRequest
 from agentreach.v1.reach_pb2_grpc import ReachStub
 from tests.waiting import eventually, fails
 
@@ -106,6 +106,21 @@ async def test_an_sdk_agent_needs_no_grant(stack, acme, agents, name):
     await agents.serve(lambda payload: payload, token=acme)
     async with stack.client(acme) as reach:
         assert (await reach.call(name, 1)).payload == 1
+
+
+async def test_neither_a_caller_nor_policy_can_name_another_tenant(stack, beta, server, name):
+    agent = await server()
+    (folder := stack.directory / "secrets" / "beta").mkdir(parents=True, exist_ok=True)
+    (folder / name).write_text("default")
+    auth = {"api_key": {"header": "reach-tenant", "secret_ref": name}}
+    await apply(stack, beta, {"systems": [{"name": name, "endpoint": agent.url, "auth": auth}]})
+    request = SendRequest(frames=[{"id": 1, "open": {"header": {"target_capability": name, "tenant": "default"}}}])
+    async with dial.channel(stack.routers[0]) as channel:
+        stream = ReachStub(channel).Send(metadata=dial.bearer(beta))
+        await stream.write(request)
+        await eventually(lambda: agent.requests)
+        stream.cancel()
+    assert agent.requests[0].getall("Reach-Tenant") == ["beta"]
 
 
 async def test_a_health_check_a_callback_and_a_notice_say_their_tenant(stack, beta, register, server, name):

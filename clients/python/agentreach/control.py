@@ -57,8 +57,15 @@ class Control:
         request = registry.HeartbeatRequest(instance_id=instance_id, wait=wait)
         self._call(RegistryStub, "Heartbeat", request, timeout)
 
-    def drain(self, instance_id: str, timeout: float = _TIMEOUT_SECONDS) -> None:
-        self._call(RegistryStub, "Drain", registry.DrainRequest(instance_id=instance_id), timeout)
+    def drain(self, instance_id: str, timeout: float = _TIMEOUT_SECONDS, *, shutdown: bool = False) -> None:
+        """It holds until `undrain`, or until the process ends. `shutdown` is for a process that is stopping."""
+        reason = registry.DRAIN_REASON_SHUTDOWN if shutdown else registry.DRAIN_REASON_OPERATOR
+        self._call(RegistryStub, "Drain", registry.DrainRequest(instance_id=instance_id, reason=reason), timeout)
+
+    def undrain(self, target: str, timeout: float = 120) -> list[str]:
+        """Ends the drain of the instance with this id, or of all those of this agent, and returns their ids."""
+        request = registry.UndrainRequest(instance_id=target, agent=target)
+        return list(self._call(RegistryStub, "Undrain", request, timeout).instance_ids)
 
     def deregister(self, instance_id: str, timeout: float = _TIMEOUT_SECONDS) -> None:
         self._call(RegistryStub, "Deregister", registry.DeregisterRequest(instance_id=instance_id), timeout)

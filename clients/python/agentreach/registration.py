@@ -1,6 +1,7 @@
 """Keeps an instance registered. It runs in a thread, so that a blocked event loop costs no lease."""
 
 import contextlib
+import functools
 import logging
 import random
 import threading
@@ -28,6 +29,7 @@ class Registration:
         self._agent = agent
         self._secret = secret
         self._heartbeat_seconds = 0.0
+        self._draining = False
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._keep, name="agentreach-heartbeat", daemon=True)
         self.instance_id = ""
@@ -76,11 +78,14 @@ class Registration:
         except ReachError as error:
             if error.code != "NOT_FOUND":
                 raise
-            if not self._stopping.is_set():
+            if self._draining:  # A new record would bring new calls.
+                self._stopping.set()
+            elif not self._stopping.is_set():
                 self._register()
 
     def announce_drain(self) -> None:
-        self._tell(Control.drain)
+        self._draining = True
+        self._tell(functools.partial(Control.drain, shutdown=True))
 
     def stop(self) -> None:
         self._stopping.set()

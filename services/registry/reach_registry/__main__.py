@@ -11,6 +11,7 @@ from reach_common.durable import Durable
 from reach_common.settings import Address, ServiceSettings
 from reach_registry.admin_servicer import AdminServicer
 from reach_registry.census import Census
+from reach_registry.drains import Drains
 from reach_registry.health_checks import HealthChecks
 from reach_registry.instances import Instances
 from reach_registry.policies import Policies
@@ -49,10 +50,12 @@ async def assemble(registry: service.Service[Settings]) -> None:
         Census(registry.mirror, registry.settings.max_instances, registry.settings.max_total_instances),
     )
     checks = HealthChecks(durable, registry.directory, instances)
+    drains = Drains(durable, registry.mirror, registry.settings.max_instances)
     policies = Policies(registry.etcd, durable, registry.directory)
     rollouts = Rollouts(durable, registry.directory, instances)
 
-    add_RegistryServicer_to_server(RegistryServicer(registry.directory, instances, checks), registry.grpc)  # type: ignore[arg-type]
+    servicer = RegistryServicer(registry.directory, instances, checks, drains)
+    add_RegistryServicer_to_server(servicer, registry.grpc)  # type: ignore[arg-type]
     admin = AdminServicer(registry.etcd, registry.directory, tokens, policies, rollouts, durable)
     add_AdminServicer_to_server(admin, registry.grpc)  # type: ignore[arg-type]
     registry.grpc_services += ["agentreach.v1.Registry", "agentreach.v1.Admin"]

@@ -78,12 +78,12 @@ class Instances:
         for key in self._held:
             self.tell(key, _stopping())
 
-    async def drain(self, key: str) -> Entry:
+    async def set_draining(self, key: str, draining: bool) -> Entry:
         for _ in range(3):
             record, entry = await self.find(key)
-            if record.instance.draining:
+            if record.instance.draining == draining:
                 return entry
-            record.instance.draining = True
+            record.instance.draining = draining
             with contextlib.suppress(LeaseLost):
                 put = etcd.put(key, records.instance_bytes(record), entry.lease)
                 if revision := await self._etcd.commit(put, unchanged={key: entry.revision}):
@@ -94,7 +94,7 @@ class Instances:
 
     async def remove(self, key: str) -> None:
         # The mark is how routers tell a deliberate exit from a lease that ran out.
-        entry = await self.drain(key)
+        entry = await self.set_draining(key, True)
         await self._etcd.revoke(entry.lease)
         await self._mirror.catch_up()
 

@@ -1,6 +1,8 @@
 """The Registry service: who may register, renew, remove and see an instance."""
 
+import contextlib
 import time
+from collections.abc import Iterator
 from typing import Any
 
 from agentreach import dial
@@ -11,16 +13,18 @@ from reach_common import descriptions, keys, names, peers
 from reach_common.directory import Directory
 from reach_common.door import door
 from reach_common.principals import Principal
+from reach_registry.drains import Drains
 from reach_registry.endpoints import Endpoints
 from reach_registry.health_checks import HealthChecks
 from reach_registry.instances import Instances, instance_id, not_found
 
 
 class RegistryServicer:
-    def __init__(self, directory: Directory, instances: Instances, checks: HealthChecks) -> None:
+    def __init__(self, directory: Directory, instances: Instances, checks: HealthChecks, drains: Drains) -> None:
         self._directory = directory
         self._instances = instances
         self._checks = checks
+        self._drains = drains
         self._endpoints = Endpoints(directory)
 
     async def Register(self, request: registry.RegisterRequest, context: dial.ServerContext) -> Any:
@@ -56,46 +60,94 @@ class RegistryServicer:
         await self._endpoints.admit(request, caller, record)
         key = keys.instance(caller.tenant, instance.instance_id)
         with self._instances.census.admitting(key, agent):
+            await self._drains.on_register(key, record)
+            record.instance.draining = self._drains.holds(key, record)
             await (self._checks.remember(key, record) if agent.health_check else self._checks.forget(key))
             await self._instances.put(key, record)
+        if self._drains.holds(key, record) != record.instance.draining:  # It was drained or undrained meanwhile.
+            await self._set_draining(key, not record.instance.draining)
         return registry.RegisterResponse(instance_id=instance.instance_id, heartbeat_seconds=agent.heartbeat_seconds)
 
     @door()
     async def Heartbeat(self, request: registry.HeartbeatRequest, caller: Principal) -> registry.HeartbeatResponse:
         key = keys.instance(caller.tenant, request.instance_id)
+        try:
+            await self._heartbeat(key, caller, request.wait)
+        except ReachError as error:
+            if error.code == "NOT_FOUND":
+                await self._drains.on_late_heartbeat(key, caller)
+            raise
+        return registry.HeartbeatResponse()
+
+    async def _heartbeat(self, key: str, caller: Principal, wait: bool) -> None:
         record, entry = await self._instances.find(key)
         _require_own(caller, record)
         if (owner := self._directory.principals.get(record.token_digest)) is None:
             raise not_found()
         await self._instances.renew(entry)
-        if request.wait:
+        if wait:
             # Should the token that registered it go, its holder must hear at once, to register with another.
             with owner.watched(lambda: self._instances.tell(key, not_found())):
                 async with caller.while_valid():
                     await self._instances.hold(key, record.instance.agent.heartbeat_seconds)
-        return registry.HeartbeatResponse()
 
     @door()
     async def Drain(self, request: registry.DrainRequest, caller: Principal) -> registry.DrainResponse:
         key = keys.instance(caller.tenant, request.instance_id)
-        _require_own(caller, (await self._instances.find(key))[0])
-        if checked := self._checks.find(key):
-            checked.instance.draining = True
-            await self._checks.remember(key, checked)
-        await self._instances.drain(key)
+        if (record := await self._known(key)) is None:
+            raise not_found()
+        _require_own(caller, record)
+        try:
+            if request.reason != registry.DRAIN_REASON_SHUTDOWN:
+                await self._drains.add(key, record, caller, request.reason == registry.DRAIN_REASON_OPERATOR)
+        finally:
+            # Calls must stop even if the drain cannot be made to last.
+            await self._set_draining(key, True)
         return registry.DrainResponse()
+
+    @door()
+    async def Undrain(self, request: registry.UndrainRequest, caller: Principal) -> registry.UndrainResponse:
+        await self._directory.mirror.catch_up()
+        chosen = {keys.instance(caller.tenant, request.instance_id)}
+        if request.agent and _owns(caller, request.agent):
+            chosen |= {
+                key for key, drain in self._drains.of_tenant(caller.tenant).items() if drain.agent == request.agent
+            }
+            instances = (record.instance for record in self._instances.of_tenant(caller.tenant))
+            chosen |= {
+                keys.instance(caller.tenant, each.instance_id) for each in instances if each.agent.name == request.agent
+            }
+        response, is_found = registry.UndrainResponse(), False
+        for key in sorted(chosen):
+            record, drain = await self._known(key), self._drains.find(key)
+            if record is not None:
+                _require_own(caller, record)
+            elif drain is None:
+                continue
+            elif not (caller.has("admin") or caller.digest == drain.token_digest):
+                raise ReachError("FORBIDDEN", f"the instance does not belong to {caller.name}")
+            is_found = True
+            if drain or (record and record.instance.draining):
+                await self._drains.remove(key, caller)
+                await self._set_draining(key, False)
+                response.instance_ids.append(key.rpartition("/")[2])
+        if not is_found:
+            raise ReachError(
+                "NOT_FOUND", f"there is no instance or agent {request.agent or request.instance_id!r:.150}"
+            )
+        return response
 
     @door()
     async def Deregister(self, request: registry.DeregisterRequest, caller: Principal) -> registry.DeregisterResponse:
         key = keys.instance(caller.tenant, request.instance_id)
-        checked = self._checks.find(key)
-        _require_own(caller, checked or (await self._instances.find(key))[0])
-        await self._checks.forget(key)
-        try:
-            await self._instances.remove(key)
-        except ReachError as error:
-            if error.code != "NOT_FOUND" or not checked:
-                raise
+        if (record := await self._known(key)) is not None:
+            _require_own(caller, record)
+            await self._checks.forget(key)
+            with _if_registered():
+                await self._instances.remove(key)
+        await self._drains.on_deregister(key, caller)
+        if record is None:
+            raise not_found()
         return registry.DeregisterResponse()
 
     @door()
@@ -111,6 +163,28 @@ class RegistryServicer:
         if not any(dial.presents(context, router.secret) for router in self._directory.routers.values()):
             await ReachError("UNAVAILABLE", "only a router that this registry knows may ask").abort(context)
         return registry.StatusResponse(steady_seconds=self._directory.mirror.steady_seconds)
+
+    async def _known(self, key: str) -> InstanceRecord | None:
+        """Also an instance whose health check fails just now."""
+        with _if_registered():
+            return self._checks.find(key) or (await self._instances.find(key))[0]
+        return None
+
+    async def _set_draining(self, key: str, draining: bool) -> None:
+        if (checked := self._checks.find(key)) and checked.instance.draining != draining:
+            checked.instance.draining = draining
+            await self._checks.remember(key, checked)
+        with _if_registered():
+            await self._instances.set_draining(key, draining)
+
+
+@contextlib.contextmanager
+def _if_registered() -> Iterator[None]:
+    try:
+        yield
+    except ReachError as error:
+        if error.code != "NOT_FOUND":
+            raise
 
 
 def _owns(caller: Principal, name: str) -> bool:

@@ -84,6 +84,7 @@ RPCS = {
     "Registry.Register": Door(None, {"agent": AGENT}),
     "Registry.Heartbeat": INSTANCE,
     "Registry.Drain": INSTANCE,
+    "Registry.Undrain": INSTANCE,
     "Registry.Deregister": INSTANCE,
     "Registry.List": listing(),
     # A router that a registry has not heard of yet is to try another.
@@ -92,6 +93,7 @@ RPCS = {
     "Tasks.GetTask": aimed(None, {"id": "{task}"}, shows=True),
     "Tasks.ListTasks": listing(),
     "Tasks.ReadEvents": aimed(None, {"id": "{task}"}, shows=True),
+    "Tasks.WatchTasks": listing(None, {"add": [{"number": 1, "task_id": "{task}"}], "poll": 1}),
     "Tasks.CancelTask": aimed(None, {"id": "{unmatched}"}),
     "Tasks.AssignTask": aimed("approver", {"id": "{unmatched}", "capability": "vault"}),
     "Tasks.ReplayTask": aimed(None, {"id": "{task}"}),
@@ -127,6 +129,7 @@ ROUTES = {
         "POST /v1/agents": Door(None, AGENT),
         "POST /v1/agents/{id}/heartbeat": Door(foreign=NOT_FOUND, path="/v1/agents/{instance}/heartbeat"),
         "POST /v1/agents/{id}/drain": Door(foreign=NOT_FOUND, path="/v1/agents/{instance}/drain"),
+        "DELETE /v1/agents/{id}/drain": Door(foreign=NOT_FOUND, path="/v1/agents/{instance}/drain"),
         "DELETE /v1/agents/{id}": Door(foreign=NOT_FOUND, path="/v1/agents/{instance}"),
         # The other tenant's task waits for a `vault` of its own.
         "POST /v1/tasks": Door(None, {"capability": "vault"}),

@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from typer import Argument
+from typer import Argument, Option
 
 from reach_cli import output
 from reach_cli.app import AsJson, app
@@ -14,9 +14,26 @@ from reach_cli.connection import Connection, connected
 def drain(
     connection: Connection,
     target: Annotated[str, Argument(help="An instance id, or an agent's name for all its instances.")],
+    undo: Annotated[bool, Option("--undo", help="Send it calls again.")] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Send an instance or an agent no new calls."""
+    """Send an instance or an agent no new calls, until --undo or until its process ends."""
+    (_undo if undo else _drain)(connection, target, as_json)
+
+
+def _undo(connection: Connection, target: str, as_json: bool) -> None:
+    with connection.control() as control:
+        instance_ids = control.undrain(target)
+    if as_json:
+        output.as_json({"undrained": instance_ids})
+    elif not instance_ids:
+        output.note(f"{target} is not drained.")
+    else:
+        for instance_id in instance_ids:
+            output.line(f"Instance {instance_id} is no longer drained.")
+
+
+def _drain(connection: Connection, target: str, as_json: bool) -> None:
     from agentreach import ReachError
     from reach_cli.spelling import suggestion
 

@@ -25,13 +25,15 @@ _sym_db = _symbol_database.Default()
 from agentreach.v1 import agent_pb2 as agentreach_dot_v1_dot_agent__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1c\x61gentreach/v1/registry.proto\x12\ragentreach.v1\x1a\x19\x61gentreach/v1/agent.proto\"q\n\x0fRegisterRequest\x12\'\n\x05\x61gent\x18\x01 \x01(\x0b\x32\x18.agentreach.v1.AgentDesc\x12\x0e\n\x06secret\x18\x02 \x01(\t\x12\x0e\n\x06source\x18\x03 \x01(\t\x12\x15\n\rrouter_secret\x18\x04 \x01(\t\"B\n\x10RegisterResponse\x12\x13\n\x0binstance_id\x18\x01 \x01(\t\x12\x19\n\x11heartbeat_seconds\x18\x02 \x01(\x01\"5\n\x10HeartbeatRequest\x12\x13\n\x0binstance_id\x18\x01 \x01(\t\x12\x0c\n\x04wait\x18\x02 \x01(\x08\"\x13\n\x11HeartbeatResponse\"#\n\x0c\x44rainRequest\x12\x13\n\x0binstance_id\x18\x01 \x01(\t\"\x0f\n\rDrainResponse\"(\n\x11\x44\x65registerRequest\x12\x13\n\x0binstance_id\x18\x01 \x01(\t\"\x14\n\x12\x44\x65registerResponse\"\r\n\x0bListRequest\":\n\x0cListResponse\x12*\n\tinstances\x18\x01 \x03(\x0b\x32\x17.agentreach.v1.Instance\"\x0f\n\rStatusRequest\"(\n\x0eStatusResponse\x12\x16\n\x0esteady_seconds\x18\x01 \x01(\x01\"q\n\x08Instance\x12\x13\n\x0binstance_id\x18\x01 \x01(\t\x12\'\n\x05\x61gent\x18\x02 \x01(\x0b\x32\x18.agentreach.v1.AgentDesc\x12\x10\n\x08\x64raining\x18\x03 \x01(\x08\x12\x15\n\rregistered_at\x18\x04 \x01(\x01\x32\xc6\x03\n\x08Registry\x12K\n\x08Register\x12\x1e.agentreach.v1.RegisterRequest\x1a\x1f.agentreach.v1.RegisterResponse\x12N\n\tHeartbeat\x12\x1f.agentreach.v1.HeartbeatRequest\x1a .agentreach.v1.HeartbeatResponse\x12\x42\n\x05\x44rain\x12\x1b.agentreach.v1.DrainRequest\x1a\x1c.agentreach.v1.DrainResponse\x12Q\n\nDeregister\x12 .agentreach.v1.DeregisterRequest\x1a!.agentreach.v1.DeregisterResponse\x12?\n\x04List\x12\x1a.agentreach.v1.ListRequest\x1a\x1b.agentreach.v1.ListResponse\x12\x45\n\x06Status\x12\x1c.agentreach.v1.StatusRequest\x1a\x1d.agentreach.v1.StatusResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1c\x61gentreach/v1/registry.proto\x12\ragentreach.v1\x1a\x19\x61gentreach/v1/agent.proto\"q\n\x0fRegisterRequest\x12\'\n\x05\x61gent\x18\x01 \x01(\x0b\x32\x18.agentreach.v1.AgentDesc\x12\x0e\n\x06secret\x18\x02 \x01(\t\x12\x0e\n\x06source\x18\x03 \x01(\t\x12\x15\n\rrouter_secret\x18\x04 \x01(\t\"B\n\x10RegisterResponse\x12\x13\n\x0binstance_id\x18\x01 \x01(\t\x12\x19\n\x11heartbeat_seconds\x18\x02 \x01(\x01\"5\n\x10HeartbeatRequest\x12\x13\n\x0binstance_id\x18\x01 \x01(\t\x12\x0c\n\x04wait\x18\x02 \x01(\x08\"\x13\n\x11HeartbeatResponse\"O\n\x0c\x44rainRequest\x12\x13\n\x0binstance_id\x18\x01 \x01(\t\x12*\n\x06reason\x18\x02 \x01(\x0e\x32\x1a.agentreach.v1.DrainReason\"\x0f\n\rDrainResponse\"4\n\x0eUndrainRequest\x12\x13\n\x0binstance_id\x18\x01 \x01(\t\x12\r\n\x05\x61gent\x18\x02 \x01(\t\"\'\n\x0fUndrainResponse\x12\x14\n\x0cinstance_ids\x18\x01 \x03(\t\"(\n\x11\x44\x65registerRequest\x12\x13\n\x0binstance_id\x18\x01 \x01(\t\"\x14\n\x12\x44\x65registerResponse\"\r\n\x0bListRequest\":\n\x0cListResponse\x12*\n\tinstances\x18\x01 \x03(\x0b\x32\x17.agentreach.v1.Instance\"\x0f\n\rStatusRequest\"(\n\x0eStatusResponse\x12\x16\n\x0esteady_seconds\x18\x01 \x01(\x01\"q\n\x08Instance\x12\x13\n\x0binstance_id\x18\x01 \x01(\t\x12\'\n\x05\x61gent\x18\x02 \x01(\x0b\x32\x18.agentreach.v1.AgentDesc\x12\x10\n\x08\x64raining\x18\x03 \x01(\x08\x12\x15\n\rregistered_at\x18\x04 \x01(\x01*a\n\x0b\x44rainReason\x12\x1c\n\x18\x44RAIN_REASON_UNSPECIFIED\x10\x00\x12\x19\n\x15\x44RAIN_REASON_OPERATOR\x10\x01\x12\x19\n\x15\x44RAIN_REASON_SHUTDOWN\x10\x02\x32\x90\x04\n\x08Registry\x12K\n\x08Register\x12\x1e.agentreach.v1.RegisterRequest\x1a\x1f.agentreach.v1.RegisterResponse\x12N\n\tHeartbeat\x12\x1f.agentreach.v1.HeartbeatRequest\x1a .agentreach.v1.HeartbeatResponse\x12\x42\n\x05\x44rain\x12\x1b.agentreach.v1.DrainRequest\x1a\x1c.agentreach.v1.DrainResponse\x12H\n\x07Undrain\x12\x1d.agentreach.v1.UndrainRequest\x1a\x1e.agentreach.v1.UndrainResponse\x12Q\n\nDeregister\x12 .agentreach.v1.DeregisterRequest\x1a!.agentreach.v1.DeregisterResponse\x12?\n\x04List\x12\x1a.agentreach.v1.ListRequest\x1a\x1b.agentreach.v1.ListResponse\x12\x45\n\x06Status\x12\x1c.agentreach.v1.StatusRequest\x1a\x1d.agentreach.v1.StatusResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'agentreach.v1.registry_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
+  _globals['_DRAINREASON']._serialized_start=839
+  _globals['_DRAINREASON']._serialized_end=936
   _globals['_REGISTERREQUEST']._serialized_start=74
   _globals['_REGISTERREQUEST']._serialized_end=187
   _globals['_REGISTERRESPONSE']._serialized_start=189
@@ -41,23 +43,27 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_HEARTBEATRESPONSE']._serialized_start=312
   _globals['_HEARTBEATRESPONSE']._serialized_end=331
   _globals['_DRAINREQUEST']._serialized_start=333
-  _globals['_DRAINREQUEST']._serialized_end=368
-  _globals['_DRAINRESPONSE']._serialized_start=370
-  _globals['_DRAINRESPONSE']._serialized_end=385
-  _globals['_DEREGISTERREQUEST']._serialized_start=387
-  _globals['_DEREGISTERREQUEST']._serialized_end=427
-  _globals['_DEREGISTERRESPONSE']._serialized_start=429
-  _globals['_DEREGISTERRESPONSE']._serialized_end=449
-  _globals['_LISTREQUEST']._serialized_start=451
-  _globals['_LISTREQUEST']._serialized_end=464
-  _globals['_LISTRESPONSE']._serialized_start=466
-  _globals['_LISTRESPONSE']._serialized_end=524
-  _globals['_STATUSREQUEST']._serialized_start=526
-  _globals['_STATUSREQUEST']._serialized_end=541
-  _globals['_STATUSRESPONSE']._serialized_start=543
-  _globals['_STATUSRESPONSE']._serialized_end=583
-  _globals['_INSTANCE']._serialized_start=585
-  _globals['_INSTANCE']._serialized_end=698
-  _globals['_REGISTRY']._serialized_start=701
-  _globals['_REGISTRY']._serialized_end=1155
+  _globals['_DRAINREQUEST']._serialized_end=412
+  _globals['_DRAINRESPONSE']._serialized_start=414
+  _globals['_DRAINRESPONSE']._serialized_end=429
+  _globals['_UNDRAINREQUEST']._serialized_start=431
+  _globals['_UNDRAINREQUEST']._serialized_end=483
+  _globals['_UNDRAINRESPONSE']._serialized_start=485
+  _globals['_UNDRAINRESPONSE']._serialized_end=524
+  _globals['_DEREGISTERREQUEST']._serialized_start=526
+  _globals['_DEREGISTERREQUEST']._serialized_end=566
+  _globals['_DEREGISTERRESPONSE']._serialized_start=568
+  _globals['_DEREGISTERRESPONSE']._serialized_end=588
+  _globals['_LISTREQUEST']._serialized_start=590
+  _globals['_LISTREQUEST']._serialized_end=603
+  _globals['_LISTRESPONSE']._serialized_start=605
+  _globals['_LISTRESPONSE']._serialized_end=663
+  _globals['_STATUSREQUEST']._serialized_start=665
+  _globals['_STATUSREQUEST']._serialized_end=680
+  _globals['_STATUSRESPONSE']._serialized_start=682
+  _globals['_STATUSRESPONSE']._serialized_end=722
+  _globals['_INSTANCE']._serialized_start=724
+  _globals['_INSTANCE']._serialized_end=837
+  _globals['_REGISTRY']._serialized_start=939
+  _globals['_REGISTRY']._serialized_end=1467
 # @@protoc_insertion_point(module_scope)

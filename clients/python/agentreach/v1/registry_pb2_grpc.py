@@ -50,6 +50,11 @@ class RegistryStub:
                 request_serializer=agentreach_dot_v1_dot_registry__pb2.DrainRequest.SerializeToString,
                 response_deserializer=agentreach_dot_v1_dot_registry__pb2.DrainResponse.FromString,
                 _registered_method=True)
+        self.Undrain = channel.unary_unary(
+                '/agentreach.v1.Registry/Undrain',
+                request_serializer=agentreach_dot_v1_dot_registry__pb2.UndrainRequest.SerializeToString,
+                response_deserializer=agentreach_dot_v1_dot_registry__pb2.UndrainResponse.FromString,
+                _registered_method=True)
         self.Deregister = channel.unary_unary(
                 '/agentreach.v1.Registry/Deregister',
                 request_serializer=agentreach_dot_v1_dot_registry__pb2.DeregisterRequest.SerializeToString,
@@ -86,7 +91,14 @@ class RegistryServicer:
         raise NotImplementedError('Method not implemented!')
 
     def Drain(self, request, context):
-        """Routers send the instance no new calls.
+        """Routers send the instance no new calls, even if it loses its lease and registers again.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Undrain(self, request, context):
+        """Ends drains, also those of instances that are not registered just now.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -128,6 +140,11 @@ def add_RegistryServicer_to_server(servicer, server):
                     servicer.Drain,
                     request_deserializer=agentreach_dot_v1_dot_registry__pb2.DrainRequest.FromString,
                     response_serializer=agentreach_dot_v1_dot_registry__pb2.DrainResponse.SerializeToString,
+            ),
+            'Undrain': grpc.unary_unary_rpc_method_handler(
+                    servicer.Undrain,
+                    request_deserializer=agentreach_dot_v1_dot_registry__pb2.UndrainRequest.FromString,
+                    response_serializer=agentreach_dot_v1_dot_registry__pb2.UndrainResponse.SerializeToString,
             ),
             'Deregister': grpc.unary_unary_rpc_method_handler(
                     servicer.Deregister,
@@ -227,6 +244,33 @@ class Registry:
             '/agentreach.v1.Registry/Drain',
             agentreach_dot_v1_dot_registry__pb2.DrainRequest.SerializeToString,
             agentreach_dot_v1_dot_registry__pb2.DrainResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Undrain(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/agentreach.v1.Registry/Undrain',
+            agentreach_dot_v1_dot_registry__pb2.UndrainRequest.SerializeToString,
+            agentreach_dot_v1_dot_registry__pb2.UndrainResponse.FromString,
             options,
             channel_credentials,
             insecure,

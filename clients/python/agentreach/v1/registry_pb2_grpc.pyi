@@ -38,7 +38,9 @@ class RegistryStub:
     Heartbeat: _grpc.UnaryUnaryMultiCallable[_registry_pb2.HeartbeatRequest, _registry_pb2.HeartbeatResponse]
     """NOT_FOUND means: register again."""
     Drain: _grpc.UnaryUnaryMultiCallable[_registry_pb2.DrainRequest, _registry_pb2.DrainResponse]
-    """Routers send the instance no new calls."""
+    """Routers send the instance no new calls, even if it loses its lease and registers again."""
+    Undrain: _grpc.UnaryUnaryMultiCallable[_registry_pb2.UndrainRequest, _registry_pb2.UndrainResponse]
+    """Ends drains, also those of instances that are not registered just now."""
     Deregister: _grpc.UnaryUnaryMultiCallable[_registry_pb2.DeregisterRequest, _registry_pb2.DeregisterResponse]
     List: _grpc.UnaryUnaryMultiCallable[_registry_pb2.ListRequest, _registry_pb2.ListResponse]
     Status: _grpc.UnaryUnaryMultiCallable[_registry_pb2.StatusRequest, _registry_pb2.StatusResponse]
@@ -54,7 +56,9 @@ class RegistryAsyncStub(RegistryStub):
     Heartbeat: _aio.UnaryUnaryMultiCallable[_registry_pb2.HeartbeatRequest, _registry_pb2.HeartbeatResponse]  # type: ignore[assignment]
     """NOT_FOUND means: register again."""
     Drain: _aio.UnaryUnaryMultiCallable[_registry_pb2.DrainRequest, _registry_pb2.DrainResponse]  # type: ignore[assignment]
-    """Routers send the instance no new calls."""
+    """Routers send the instance no new calls, even if it loses its lease and registers again."""
+    Undrain: _aio.UnaryUnaryMultiCallable[_registry_pb2.UndrainRequest, _registry_pb2.UndrainResponse]  # type: ignore[assignment]
+    """Ends drains, also those of instances that are not registered just now."""
     Deregister: _aio.UnaryUnaryMultiCallable[_registry_pb2.DeregisterRequest, _registry_pb2.DeregisterResponse]  # type: ignore[assignment]
     List: _aio.UnaryUnaryMultiCallable[_registry_pb2.ListRequest, _registry_pb2.ListResponse]  # type: ignore[assignment]
     Status: _aio.UnaryUnaryMultiCallable[_registry_pb2.StatusRequest, _registry_pb2.StatusResponse]  # type: ignore[assignment]
@@ -85,7 +89,15 @@ class RegistryServicer(metaclass=_abc_1.ABCMeta):
         request: _registry_pb2.DrainRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_registry_pb2.DrainResponse, _abc.Awaitable[_registry_pb2.DrainResponse]]:
-        """Routers send the instance no new calls."""
+        """Routers send the instance no new calls, even if it loses its lease and registers again."""
+
+    @_abc_1.abstractmethod
+    def Undrain(
+        self,
+        request: _registry_pb2.UndrainRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_registry_pb2.UndrainResponse, _abc.Awaitable[_registry_pb2.UndrainResponse]]:
+        """Ends drains, also those of instances that are not registered just now."""
 
     @_abc_1.abstractmethod
     def Deregister(

@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from agentreach.v1 import registry_pb2 as agentreach_dot_v1_dot_registry__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19\x61gentreach/v1/store.proto\x12\ragentreach.v1\x1a\x1c\x61gentreach/v1/registry.proto\"\xa7\x01\n\x0eInstanceRecord\x12)\n\x08instance\x18\x01 \x01(\x0b\x32\x17.agentreach.v1.Instance\x12\x0e\n\x06secret\x18\x02 \x01(\t\x12\x14\n\x0ctoken_digest\x18\x03 \x01(\t\x12\x13\n\x06source\x18\x04 \x01(\tH\x00\x88\x01\x01\x12\x0e\n\x06\x66ormat\x18\x0e \x01(\r\x12\x14\n\x0coptions_json\x18\x0f \x03(\tB\t\n\x07_source\"\x9c\x01\n\nPolicyHead\x12\x10\n\x08revision\x18\x01 \x01(\x04\x12\x11\n\tchunks_id\x18\x02 \x01(\t\x12\x0e\n\x06\x63hunks\x18\x03 \x01(\r\x12\x0e\n\x06\x61uthor\x18\x04 \x01(\t\x12\x12\n\napplied_at\x18\x05 \x01(\x01\x12\x0f\n\x07summary\x18\x06 \x01(\t\x12\x10\n\x08previous\x18\x07 \x01(\x04\x12\x12\n\nrequest_id\x18\x08 \x01(\t\"M\n\x07Lineage\x12\x0e\n\x06origin\x18\x01 \x01(\t\x12\x0e\n\x06serial\x18\x02 \x01(\x04\x12\x0e\n\x06stamps\x18\x03 \x03(\t\x12\x12\n\nsettled_at\x18\x04 \x01(\x01\"J\n\rServiceRecord\x12\x0f\n\x07\x61\x64\x64ress\x18\x01 \x01(\t\x12\x0e\n\x06secret\x18\x02 \x01(\t\x12\x18\n\x10passes_on_source\x18\x03 \x01(\x08\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19\x61gentreach/v1/store.proto\x12\ragentreach.v1\x1a\x1c\x61gentreach/v1/registry.proto\"\xa7\x01\n\x0eInstanceRecord\x12)\n\x08instance\x18\x01 \x01(\x0b\x32\x17.agentreach.v1.Instance\x12\x0e\n\x06secret\x18\x02 \x01(\t\x12\x14\n\x0ctoken_digest\x18\x03 \x01(\t\x12\x13\n\x06source\x18\x04 \x01(\tH\x00\x88\x01\x01\x12\x0e\n\x06\x66ormat\x18\x0e \x01(\r\x12\x14\n\x0coptions_json\x18\x0f \x03(\tB\t\n\x07_source\"_\n\x0b\x44rainRecord\x12\r\n\x05\x61gent\x18\x01 \x01(\t\x12\x0f\n\x07process\x18\x02 \x01(\t\x12\x14\n\x0ctoken_digest\x18\x03 \x01(\t\x12\x0e\n\x06is_own\x18\x04 \x01(\x08\x12\n\n\x02\x61t\x18\x05 \x01(\x01\"\x9c\x01\n\nPolicyHead\x12\x10\n\x08revision\x18\x01 \x01(\x04\x12\x11\n\tchunks_id\x18\x02 \x01(\t\x12\x0e\n\x06\x63hunks\x18\x03 \x01(\r\x12\x0e\n\x06\x61uthor\x18\x04 \x01(\t\x12\x12\n\napplied_at\x18\x05 \x01(\x01\x12\x0f\n\x07summary\x18\x06 \x01(\t\x12\x10\n\x08previous\x18\x07 \x01(\x04\x12\x12\n\nrequest_id\x18\x08 \x01(\t\"M\n\x07Lineage\x12\x0e\n\x06origin\x18\x01 \x01(\t\x12\x0e\n\x06serial\x18\x02 \x01(\x04\x12\x0e\n\x06stamps\x18\x03 \x03(\t\x12\x12\n\nsettled_at\x18\x04 \x01(\x01\"J\n\rServiceRecord\x12\x0f\n\x07\x61\x64\x64ress\x18\x01 \x01(\t\x12\x0e\n\x06secret\x18\x02 \x01(\t\x12\x18\n\x10passes_on_source\x18\x03 \x01(\x08\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -34,10 +34,12 @@ if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_INSTANCERECORD']._serialized_start=75
   _globals['_INSTANCERECORD']._serialized_end=242
-  _globals['_POLICYHEAD']._serialized_start=245
-  _globals['_POLICYHEAD']._serialized_end=401
-  _globals['_LINEAGE']._serialized_start=403
-  _globals['_LINEAGE']._serialized_end=480
-  _globals['_SERVICERECORD']._serialized_start=482
-  _globals['_SERVICERECORD']._serialized_end=556
+  _globals['_DRAINRECORD']._serialized_start=244
+  _globals['_DRAINRECORD']._serialized_end=339
+  _globals['_POLICYHEAD']._serialized_start=342
+  _globals['_POLICYHEAD']._serialized_end=498
+  _globals['_LINEAGE']._serialized_start=500
+  _globals['_LINEAGE']._serialized_end=577
+  _globals['_SERVICERECORD']._serialized_start=579
+  _globals['_SERVICERECORD']._serialized_end=653
 # @@protoc_insertion_point(module_scope)

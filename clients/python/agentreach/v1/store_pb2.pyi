@@ -65,6 +65,43 @@ class InstanceRecord(_message.Message):
 Global___InstanceRecord: _TypeAlias = InstanceRecord  # noqa: Y015
 
 @_typing.final
+class DrainRecord(_message.Message):
+    """An instance's drain, which outlasts its lease."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    AGENT_FIELD_NUMBER: _builtins.int
+    PROCESS_FIELD_NUMBER: _builtins.int
+    TOKEN_DIGEST_FIELD_NUMBER: _builtins.int
+    IS_OWN_FIELD_NUMBER: _builtins.int
+    AT_FIELD_NUMBER: _builtins.int
+    agent: _builtins.str
+    process: _builtins.str
+    """The hash of the drained process's secret, if it has one."""
+    token_digest: _builtins.str
+    """As in its InstanceRecord."""
+    is_own: _builtins.bool
+    """The instance asked for it, as it would before it stops."""
+    at: _builtins.float
+    """Unix time."""
+    def __init__(
+        self,
+        *,
+        agent: _builtins.str = ...,
+        process: _builtins.str = ...,
+        token_digest: _builtins.str = ...,
+        is_own: _builtins.bool = ...,
+        at: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "at", b"at", "is_own", b"is_own", "process", b"process", "token_digest", b"token_digest"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___DrainRecord: _TypeAlias = DrainRecord  # noqa: Y015
+
+@_typing.final
 class PolicyHead(_message.Message):
     """Names a tenant's live policy revision, whose JSON is stored in chunks."""
 

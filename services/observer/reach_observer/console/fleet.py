@@ -6,7 +6,7 @@ from typing import Any
 from agentreach.listings import listing_entry, to_dict
 from agentreach.v1.health_pb2 import HealthRequest
 from agentreach.v1.health_pb2_grpc import RouterHealthStub
-from agentreach.v1.registry_pb2 import DrainRequest, ListRequest
+from agentreach.v1.registry_pb2 import DRAIN_REASON_OPERATOR, DrainRequest, ListRequest
 from agentreach.v1.registry_pb2_grpc import RegistryStub
 from reach_common import rollouts
 from reach_common.policy import TIERS, CapabilityPolicy
@@ -20,7 +20,8 @@ async def _agents(visit: Visit) -> object:
 
 
 async def _drain(visit: Visit) -> object:
-    return to_dict(await visit.ask(RegistryStub, "Drain", DrainRequest(instance_id=visit.part("id"))))
+    request = DrainRequest(instance_id=visit.part("id"), reason=DRAIN_REASON_OPERATOR)
+    return to_dict(await visit.ask(RegistryStub, "Drain", request))
 
 
 async def _health(visit: Visit) -> object:

@@ -50,6 +50,7 @@ class HttpDoor:
             ("POST", "/v1/agents", self._register),
             ("POST", "/v1/agents/{id}/heartbeat", self._forward("Heartbeat", registry_pb2.HeartbeatRequest)),
             ("POST", "/v1/agents/{id}/drain", self._forward("Drain", registry_pb2.DrainRequest)),
+            ("DELETE", "/v1/agents/{id}/drain", self._forward("Undrain", registry_pb2.UndrainRequest)),
             ("DELETE", "/v1/agents/{id}", self._forward("Deregister", registry_pb2.DeregisterRequest)),
             ("POST", "/v1/tasks", self._submit),
             *TaskRoutes(self._router.ledger).table(),

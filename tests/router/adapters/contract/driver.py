@@ -45,6 +45,8 @@ class Driver:
         self.relay = Relay(f"127.0.0.1:{self.port}")
         self.exits = contextlib.AsyncExitStack()
         self.runs = []
+        # What the server was told of the last call's tenant.
+        self.tenant = None
         self.cancelled = 0
         self.release = asyncio.Event()
 

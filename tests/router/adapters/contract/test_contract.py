@@ -97,6 +97,12 @@ async def test_calls_succeed_again_after_the_connection_broke(driver, reach):
     await eventually(lambda: ends_with("OK", reach.call(driver.id("echo"), {})))
 
 
+@drivers()
+async def test_the_agent_is_told_the_tenant(driver, reach):
+    await reach.call(driver.id("echo"), {})
+    assert driver.tenant == "default"
+
+
 @drivers("trace")
 async def test_the_agent_is_a_child_of_the_routers_span(driver, reach):
     await reach.call(driver.id("echo"), {}, traceparent=f"00-{TRACE}-{PARENT}-01")

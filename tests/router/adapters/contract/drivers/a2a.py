@@ -72,6 +72,7 @@ class A2a(Driver):
     async def _work(self, context, task):
         behaviour, (part,) = context.message.metadata["skill"], context.message.parts
         traceparent = context.call_context.state["headers"]["traceparent"]
+        self.tenant = context.call_context.state["headers"]["reach-tenant"]
         payload = json.loads(part.text) if part.HasField("text") else MessageToDict(part.data)
         try:
             if behaviour == "count":

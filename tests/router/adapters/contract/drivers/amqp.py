@@ -27,7 +27,7 @@ class AmqpJson(Driver):
             await queue.consume(functools.partial(self.work, behaviour), no_ack=True, consumer_tag=behaviour)
 
     async def work(self, behaviour, request):
-        traceparent = request.headers["traceparent"]
+        traceparent, self.tenant = request.headers["traceparent"], request.headers["Reach-Tenant"]
         try:
             if behaviour != "count":
                 return await self.reply(request, await self.answer(behaviour, self.parse(request.body), traceparent))

@@ -66,6 +66,7 @@ class GrpcByReflection(Driver):
 
     async def handle(self, behaviour, request, context):
         self.metadata, self.seconds_left = dict(context.invocation_metadata()), context.time_remaining()
+        self.tenant = self.metadata["reach-tenant"]
         if request.HasField("status"):
             await context.abort(grpc.StatusCode[request.status], request.text)
         payload = {field.name: value for field, value in request.ListFields()}

@@ -28,6 +28,7 @@ class HttpJson(Driver):
 
     async def _answer(self, request):
         behaviour, payload = request.match_info["behaviour"], self.parse(await request.read())
+        self.tenant = request.headers["Reach-Tenant"]
         try:
             status, reply = 200, await self.answer(behaviour, payload, request.headers["traceparent"])
         except Rejection as rejection:

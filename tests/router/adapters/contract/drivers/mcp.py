@@ -35,6 +35,7 @@ class Mcp(Driver):
         return ListToolsResult(tools=[Tool(name=name, input_schema={"type": "object"}) for name in BEHAVIOURS])
 
     async def _call(self, context, params):
+        self.tenant = context.request.headers["reach-tenant"]
         try:
             reply = await self.answer(params.name, params.arguments, context.meta["traceparent"])
         except Rejection as rejection:

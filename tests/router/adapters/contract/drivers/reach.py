@@ -20,6 +20,7 @@ class Reach(Driver):
 
     def _handler(self, behaviour):
         async def handle(payload, ctx):
+            self.tenant = ctx.tenant
             try:
                 return await self.answer(behaviour, payload, ctx.envelope.meta.traceparent)
             except Rejection as rejection:

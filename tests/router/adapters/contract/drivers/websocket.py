@@ -41,6 +41,7 @@ class WebSocketJson(Driver):
 
     async def converse(self, socket, request, payload):
         behaviour, traceparent = request.match_info["behaviour"], request.headers["traceparent"]
+        self.tenant = request.headers["Reach-Tenant"]
         try:
             if behaviour != "count":
                 return await socket.send_str(self.write(await self.answer(behaviour, payload, traceparent)))
