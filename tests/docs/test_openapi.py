@@ -92,7 +92,7 @@ def test_it_has_every_code_and_every_field_of_a_request():
     assert set(SCHEMAS["Code"]["enum"]) == set(errors._STATUSES)
     assert fields("Call") == {"capability", "payload", *CallOptions.__annotations__} - {"on_progress", "content_type"}
     assert fields("AgentDescription") == set(AgentDesc.DESCRIPTOR.fields_by_name) - {"auth"}
-    assert fields("Capability") == set(Capability.DESCRIPTOR.fields_by_name)
+    assert fields("Capability") == {name.removesuffix("_json") for name in Capability.DESCRIPTOR.fields_by_name}
 
 
 @pytest.fixture(scope="module")
