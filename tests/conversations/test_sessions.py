@@ -1,14 +1,32 @@
 """A session keeps its version and its instance, whichever router it comes through."""
 
 import asyncio
+import contextlib
 from collections import Counter
 
+from agentreach import Client
 from agentreach.control import Control
-from tests.waiting import fails
+from agentreach.testing import Stack
+from tests.agents import Agents
+from tests.waiting import eventually, fails
+
+# As if the table of sessions were large.
+_SLOW_TO_LOAD = """
+import asyncio
+from reach_router import __main__
+from reach_router.governance.affinity import Affinity
+
+async def share_late(*arguments, share=Affinity.share):
+    await asyncio.sleep(2)
+    await share(*arguments)
+
+Affinity.share = share_late
+__main__.main()
+"""
 
 
-async def placed(client, name, count):
-    replies = await asyncio.gather(*(client.call(name, session_id=f"chat-{number}") for number in range(count)))
+async def placed(client, name, count, prefix="chat"):
+    replies = await asyncio.gather(*(client.call(name, session_id=f"{prefix}-{number}") for number in range(count)))
     return [reply.instance_id for reply in replies]
 
 
@@ -39,6 +57,67 @@ async def test_a_session_keeps_its_version_under_a_split(agents, each_router, po
     first, *others = [await placed(client, name, 60) for client in each_router]
     assert others == [first, first]
     assert len(set(first)) == 2
+
+
+async def test_no_live_session_moves_when_an_instance_joins(stack, agents, each_router, name):
+    await agents.serve(session_of)
+    before = await placed(each_router[0], name, 200)
+    await agents.serve(session_of)
+    await stack.synced()
+    assert [await placed(client, name, 200) for client in each_router] == [before] * 3
+    assert 60 < (await placed(each_router[1], name, 200, "new")).count(before[0]) < 140
+
+
+async def test_no_live_session_moves_while_its_version_has_weight(agents, each_router, policy, name):
+    _, canary = [await agents.serve(session_of, version=version) for version in ("v1", "v2")]
+
+    def give_the_canary(share):
+        return policy(split=[{"version": "v1", "weight": 100 - share}, {"version": "v2", "weight": share}])
+
+    await give_the_canary(10)
+    before = await placed(each_router[0], name, 200)
+    await give_the_canary(90)
+    assert [await placed(client, name, 200) for client in each_router] == [before] * 3
+    await give_the_canary(100)
+    assert set(await placed(each_router[1], name, 200)) == {canary.instance_id}
+    await give_the_canary(10)
+    assert [set(await placed(client, name, 200)) for client in each_router] == [{canary.instance_id}] * 3
+
+
+async def test_no_live_session_moves_when_routers_restart_and_the_governor_fails_over(name):
+    async with Stack(routers=2, governors=2) as stack, contextlib.AsyncExitStack() as exits:
+        agents, processes = Agents(stack, name, exits), stack.processes
+
+        async def placed_by(index):
+            async with Client(stack.routers[index], token=stack.token) as client:
+                return await placed(client, name, 200)
+
+        async def has_all(governor):
+            return (await stack.metrics(governor))["reach_governor_sessions"] == 200
+
+        async def is_listening():
+            with contextlib.suppress(OSError):
+                (await asyncio.open_connection(*stack.routers[1].split(":")))[1].close()
+                return True
+
+        await agents.serve(session_of)
+        before = await placed_by(0)
+        await agents.serve(session_of)
+        leader, standby = "governor-1", "governor-2"
+        if (await stack.metrics(standby))["reach_governor_leading"]:
+            leader, standby = standby, leader
+        await eventually(lambda: has_all(leader))
+        await processes[leader].kill()
+        await eventually(lambda: has_all(standby), 60)
+
+        # Only the new governor knows the sessions now, and the calls reach a router before it is ready.
+        await asyncio.gather(processes["router-1"].kill(), processes["router-2"].kill())
+        processes["router-2"].command[1:] = ["-c", _SLOW_TO_LOAD]
+        await processes["router-2"].start(wait=False)
+        await eventually(is_listening, 60)
+        assert await placed_by(1) == before
+        await processes["router-1"].start()
+        assert await placed_by(0) == before
 
 
 async def test_the_sessions_of_a_dead_instance_move_alike_at_every_router(agents, each_router, name):

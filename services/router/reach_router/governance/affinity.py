@@ -7,6 +7,8 @@ from typing import Any
 
 from reach_common.affinity.replica import BATCH, SLACK_SECONDS, Peer, Replica
 from reach_common.affinity.table import Binding, Owner, Table
+from reach_router.governance.gates import Gate
+from reach_router.governance.queues import Waiter, WaitingRoom
 
 IDLE_SECONDS = 30 * 60
 # A call renews a binding that has less than this left, so that every copy outlasts the call by IDLE_SECONDS.
@@ -20,7 +22,7 @@ class Affinity:
         self._table = Table()
         self.replica = Replica(self._table, self._heard)
         # Set once the governor's table has arrived, or has proved to be out of reach.
-        self.is_loaded = False
+        self.loaded = asyncio.Event()
 
     def get(self, key: int, now: float) -> int | None:
         """The instance that last served the session, if it was used in the last half hour."""
@@ -48,8 +50,27 @@ class Affinity:
         """Runs for as long as the router is linked to one governor."""
         while True:
             await self.replica.exchange(open_stream())
-            self.is_loaded = True
+            self.loaded.set()
             await asyncio.sleep(_TICK_SECONDS)
 
     def _heard(self, governor: Peer) -> None:
-        self.is_loaded |= governor.has_sent_all
+        if governor.has_sent_all:
+            self.loaded.set()
+
+
+class UntilLoaded(Gate):
+    """Holds the sessions' calls that reach a router while it starts, which would otherwise be placed afresh."""
+
+    def __init__(self, room: WaitingRoom, affinity: Affinity) -> None:
+        super().__init__(room, "the table of sessions")
+        self._loaded = affinity.loaded
+
+    async def run(self) -> None:
+        await self._loaded.wait()
+        self._serve()
+
+    def _try_pass(self, call: Waiter) -> bool:
+        return self._loaded.is_set()
+
+    def release(self, call: Waiter) -> None:
+        pass

@@ -17,7 +17,7 @@ from agentreach.v1.governor_pb2_grpc import GovernorStub
 from agentreach.v1.store_pb2 import ServiceRecord
 from reach_common.directory import Directory
 from reach_common.policy import CircuitBreaker, RateLimit
-from reach_router.governance.affinity import Affinity
+from reach_router.governance.affinity import Affinity, UntilLoaded
 from reach_router.governance.circuit import Circuit
 from reach_router.governance.queues import WaitingRoom
 from reach_router.governance.quota import Quota
@@ -45,13 +45,14 @@ class Governor:
         # When each breaker that is open in the fleet takes a probe, also those that this router has not used.
         self._open: dict[str, float] = {}
         self.affinity = Affinity()
+        self.until_loaded = UntilLoaded(room, self.affinity)
         self._silent_ticks = 0
         self._tick_due = self._ping_due = False
 
     @property
     def has_tried(self) -> bool:
         """Whether the router has the governor's table of sessions, or has found that it cannot get it."""
-        return self.affinity.is_loaded
+        return self.affinity.loaded.is_set()
 
     def quota(self, key: str, name: str, limit: RateLimit, revision: int) -> Quota:
         quota = self.quotas.get(key) or Quota(self._room, self.uplink, key, name, limit)
@@ -80,7 +81,7 @@ class Governor:
         return unused | {key: breaker.probe_at for key, breaker in known.items() if breaker.open}
 
     async def run(self) -> None:
-        await asyncio.gather(self._follow_leader(), self.affinity.run())
+        await asyncio.gather(self._follow_leader(), self.affinity.run(), self.until_loaded.run())
 
     async def _follow_leader(self) -> None:
         await self._directory.mirror.loaded.wait()
@@ -173,9 +174,10 @@ class Governor:
             circuit.on_state(state, now)
 
     def _set_linked(self, linked: bool) -> None:
-        self.affinity.is_loaded |= not linked
-        if not linked and not self.uplink.linked:
-            return
+        if not linked:
+            self.affinity.loaded.set()
+            if not self.uplink.linked:
+                return
         if linked:
             log.info("linked to the governor")
             self._open.clear()

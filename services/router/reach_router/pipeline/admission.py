@@ -33,6 +33,8 @@ class Admission:
         self.priority, self.size = request.priority, len(call.payload)
         self._picks = limits is None
         self._limits = target.limits if limits is None else limits
+        if request.session and self._picks and not call.router.governor.has_tried:
+            self._limits = (call.router.governor.until_loaded, *self._limits)
         self._passed = 0
         self._placement = picker.placement(request, target, call.payload) if request.session or target.hashes else None
         self._listener: Listener | None = None
