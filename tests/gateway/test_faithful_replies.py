@@ -5,9 +5,16 @@ import asyncio
 import aiohttp
 import pytest
 from aiohttp import web
+from mcp_types import CallToolResult, TextContent
 
+from agentreach import exact_json
+from agentreach.testing.ports import free_port
+from reach_common import mcp_results
+from tests.asgi import serving
 from tests.gateway.clients import a2a_client, contents, mcp_client, message, reply, send
+from tests.gateway.far_ends import stock_server
 from tests.ledger.people import killed
+from tests.waiting import fails
 
 NUMBERS = '{"n":[1.000000000000000001,1e400]}'
 
@@ -68,3 +75,19 @@ async def test_a_task_that_begins_again_replaces_its_artifact(stack, agents, pol
             elif "began again" in "".join(contents(event.status_update.status.message.parts)):
                 seen.append("told")
     assert seen == [("run 1", False), "told", ("run 2", False)]
+
+
+def test_a_tools_text_gives_the_digits_that_its_structured_content_has_lost():
+    def payload(text):
+        result = CallToolResult(content=[TextContent(text=text)], structured_content={"n": [1.0]})
+        return mcp_results.to_payload(result)[0].decode()
+
+    assert payload('{"n": [1.000000000000000001]}') == '{"n": [1.000000000000000001]}'
+    assert payload('{"other": 1.000000000000000001}') == payload("words") == '{"n":[1.0]}'
+
+
+async def test_arguments_that_mcps_library_would_round_are_refused(agents, reach, name):
+    port = free_port()
+    await agents.register(f"http://127.0.0.1:{port}/mcp", protocol="mcp")
+    async with serving(stock_server(name), port):
+        await fails("INVALID", reach.call(name, exact_json.loads(NUMBERS) | {"sku": "A"}), "exactly")

@@ -20,6 +20,13 @@ def to_payload(result: CallToolResult) -> tuple[bytes, str]:
     texts = [block.text for block in result.content if block.type == "text"]
     if len(texts) == len(result.content):
         if result.structured_content is not None:
+            # MCP's library has read it with floats. Its copy in the text, which MCP recommends, has every digit.
+            with contextlib.suppress(ValueError):
+                copy = "".join(texts).encode()
+                if from_json(copy, allow_inf_nan=False) == result.structured_content and exact_json.changed_numbers(
+                    copy
+                ):
+                    return copy, payloads.JSON
             return to_json(result.structured_content), payloads.JSON
         if len(texts) == 1:
             # Before structured content, and still without an output schema, this is how a tool returns an object.

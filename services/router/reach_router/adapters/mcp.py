@@ -158,6 +158,8 @@ class _ToolCall(LinkedExchange):
             raise Failed.invalid(error.message) from None
         if not isinstance(arguments, dict | None):
             raise Failed.invalid("an MCP tool takes a JSON object")
+        for number in exact_json.changed_numbers(self.attempt.payload) if arguments else ():
+            raise Failed.invalid(f"an MCP tool's arguments cannot carry {number:.40} exactly; write it as a string")
         return arguments or {}
 
     async def _failure(self, error: Exception) -> Failure:
