@@ -2,6 +2,7 @@ import asyncio
 import json
 
 import aiohttp
+from aiohttp import web
 
 from agentreach import Progress, SyncClient
 from tests.ledger.people import on_both_databases, reaches
@@ -131,6 +132,17 @@ async def test_a_stuck_capability_holds_up_no_other(agents, reach, name):
     assert stuck.running < len(tasks)
     stuck.release.set()
     await tasks[-1]
+
+
+async def test_tasks_that_always_get_429_hold_up_no_others(agents, reach, name):
+    async def refuse_the_bad(request):
+        return web.json_response("done", status=429 if await request.json() == "bad" else 200)
+
+    agent = await agents.http(refuse_the_bad)
+    bad = await asyncio.gather(*(reach.submit(name, "bad") for _ in range(50)))
+    good = await asyncio.gather(*(reach.submit(name, "good") for _ in range(200)))
+    await eventually(lambda: sum(hit.body == b'"good"' for hit in agent.hits) == len(good), 60)
+    await asyncio.gather(*(task.cancel() for task in bad))
 
 
 @on_both_databases
