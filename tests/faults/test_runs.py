@@ -6,11 +6,13 @@ import itertools
 import sqlite3
 from dataclasses import replace
 
-from tests.faults.checkers import judge
+from tests.faults.checkers import CASES, judge
 from tests.faults.faults import KINDS, inflict, schedule
 from tests.faults.history import Limit, Order, role
 from tests.faults.scenarios import ledger
+from tests.faults.scenarios.chaos import backlogs, drains, policy_changes, workload
 from tests.faults.scenarios.outages import MIX, PLAN
+from tests.faults.waiting import until
 from tests.faults.world import AgentPlan, Plan, World
 
 # Its first six faults are of every kind, and strike every kind of process.
@@ -28,6 +30,18 @@ async def test_the_guarantees_hold_through_a_short_seeded_run(tmp_path):
     assert {role(fault.target) for fault in history.faults} == {"etcd", "registry", "governor", "router", "sdk", "http"}
     assert {call.order.door for call in history.calls if call.code == "OK"} == {"sdk", "http", "wire"}
     assert not {name: violations[:3] for name, violations in judge(history).items() if violations}
+
+
+async def test_the_guarantees_hold_through_policy_changes_a_backlog_and_a_deploy(tmp_path):
+    world = World(replace(workload.PLAN, routers=1, replicated=False, database="sqlite"), tmp_path, SEED)
+    history = world.history
+    async with world.running(), world.load.steady({workload.LATE: 1, workload.TWINS: 1}, rate=2):
+        await asyncio.gather(policy_changes.require_approval(world), backlogs.pile_up(world, "throttled tasks"))
+        await asyncio.gather(
+            policy_changes.move_forwards(world), drains.stop_gracefully(world, "deploy", workload.WRITER.instances[0])
+        )
+        await until(lambda: CASES["no-late-run"](history) and CASES["own-answer"](history), 60)
+    assert not {name: violations[:3] for name, violations in judge(history, required=CASES).items() if violations}
 
 
 async def test_real_mistakes_reach_the_checkers(tmp_path):
