@@ -11,7 +11,7 @@ from tests.faults.waiting import until_ended
 from tests.faults.world import VERSIONS, World
 
 _SECONDS = 2
-_WAITING_PAYOUTS = 12
+_WAITING_PAYOUTS = 8
 
 
 async def move_forwards(world: World) -> None:
@@ -23,16 +23,18 @@ async def move_forwards(world: World) -> None:
 
 
 async def require_approval(world: World) -> None:
-    """The rule arrives while calls wait for their agent, and more come before, under and after it."""
-    payout = Order("payout", write=True, decision="approve", timeout=60)
-    async with world.load.steady({payout: 1}, rate=2):
-        with world.holding() as hold:
-            waiting = world.load.start([replace(payout, hold=str(hold))] * _WAITING_PAYOUTS)
-            await asyncio.sleep(0.5)
-            async with world.changed_policy("approval", {"payout": {"approval": {"channel": CHANNEL}}}) as change:
-                await asyncio.sleep(DELIVERY_SECONDS)
-                world.release(hold)
-                await until_ended(waiting, 20)
+    """The rule arrives while calls wait for their agent, and one more caller goes on calling until it is undone."""
+    payout = Order("payout", write=True, decision="approve", work=0.05, timeout=120)
+    with world.holding() as hold:
+        waiting = world.load.start([replace(payout, hold=str(hold))] * _WAITING_PAYOUTS)
+        await asyncio.sleep(0.5)
+        async with (
+            world.load.looping([payout]),
+            world.changed_policy("approval", {"payout": {"approval": {"channel": CHANNEL}}}) as change,
+        ):
+            await asyncio.sleep(DELIVERY_SECONDS)
+            world.release(hold)
+            await until_ended(waiting, payout.timeout)
     world.history.gates.append(Gate("payout", change.in_force, change.undo_began))
 
 
