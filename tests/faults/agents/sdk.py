@@ -1,5 +1,6 @@
 """An SDK agent. A capability streams if its name ends in `stream`."""
 
+import asyncio
 from collections.abc import AsyncIterator
 from typing import Any
 
@@ -45,6 +46,9 @@ async def _pass_on(capability: str, payload: Any, ctx: CallContext) -> Any:
     except ReachError as error:
         if error.code == "DENIED":
             raise Rejected("the approver said no") from None
+        if error.code == "TIMEOUT" and ctx.remaining < 1:
+            # The two deadlines are one. The outer call is to end by it, whichever router notices first.
+            await asyncio.Event().wait()
         raise
 
 
