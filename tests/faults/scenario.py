@@ -83,7 +83,7 @@ class Result:
 
 
 def _asked_for(history: History) -> Iterator[str]:
-    if counts := Counter((call.code, call.order) for call in history.calls if call.code in call.order.may_end):
+    if counts := Counter((call.code, str(call.order)) for call in history.calls if call.code in call.order.may_end):
         yield "Outcomes that the workload asked for:"
         yield from (f"  {count:>7,}  {code}  {order}" for (code, order), count in counts.most_common())
 
