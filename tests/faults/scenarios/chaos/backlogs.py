@@ -10,8 +10,10 @@ from tests.faults.scenarios.chaos.workload import CROWD, MAX_TASKS, task
 from tests.faults.waiting import until_accepted, until_ended
 from tests.faults.world import World
 
-# Far more than a task needs to start on a busy host. The backlog is released as soon as the bystanders have ended.
-_PATIENCE_SECONDS = 20
+# How long bystanders may take. A slow ledger delays every task alike, so the wait grows with the time of a submit.
+_WAIT_SECONDS = 20
+_WAIT_IN_SUBMITS = 30
+_TIMEOUT_SECONDS = 600
 _OTHERS = [task("quote", tenant="acme"), task("quote")] * 3
 
 
@@ -37,11 +39,12 @@ async def pile_up(world: World, name: str) -> None:
     shape, piled = SHAPES[name], []
     with world.holding() as hold:
         for wave in shape.waves:
-            piled += world.load.start(replace(order, hold=str(hold)) for order in wave)
+            piled += world.load.start(replace(order, hold=str(hold), timeout=_TIMEOUT_SECONDS) for order in wave)
             await until_accepted(piled, 60)
         # The ledger hands them out meanwhile.
         await asyncio.sleep(1)
-        bystanders = world.load.start(shape.bystanders)
-        await until_ended(bystanders, _PATIENCE_SECONDS)
+        bystanders = world.load.start(replace(order, timeout=_TIMEOUT_SECONDS) for order in shape.bystanders)
+        await until_accepted(bystanders, 10)
+        await until_ended(bystanders, _WAIT_SECONDS + _WAIT_IN_SUBMITS * (monotonic() - bystanders[0].sent))
         world.history.backlogs.append(Backlog(name, bystanders, monotonic()))
     await until_ended(piled, 10)

@@ -55,7 +55,7 @@ _OF_EACH_TENANT = {
     _nested(nested="refund", decision="approve"): 0.3,
     _nested(nested="refund", decision="reject", may_end=("REJECTED",)): 0.1,
     LATE: 0.2,
-    Order("refund", write=True, decision="approve"): 0.1,
+    Order("refund", write=True, decision="approve", timeout=60): 0.1,
     Order("refund", write=True, decision="reject", may_end=("DENIED",)): 0.1,
     Order("waive", write=True, decision="ignore", may_end=("EXPIRED",)): 0.1,
     task("charge", write=True): 0.3,
