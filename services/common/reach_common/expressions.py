@@ -151,7 +151,7 @@ class Interpreter(TreeInterpreter):
     def visit_comparator(self, node: Any, value: Any) -> bool | None:
         operands = [self.visit(child, value) for child in node["children"]]
         if node["value"] in ("eq", "ne"):
-            return self._exact.equal(*operands) == (node["value"] == "eq")
+            return self._exact.equal(*operands) is (node["value"] == "eq")
         keys = self._exact.sort_keys(operands)
         return bool(self.COMPARATOR_FUNC[node["value"]](*keys)) if keys else None
 
