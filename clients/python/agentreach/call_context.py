@@ -7,7 +7,7 @@ from functools import cached_property
 from time import monotonic
 from typing import Any, Unpack
 
-from agentreach import sessions
+from agentreach import hops, sessions
 from agentreach.calls import Call, Stream
 from agentreach.client import Client
 from agentreach.errors import ReachError
@@ -97,14 +97,9 @@ class Request:
         if self.cancelled:
             raise ReachError("CANCELLED", "the call that this handler serves was cancelled")
         meta = self.envelope.meta
-        return Meta(
-            traceparent=meta.traceparent,
-            tracestate=meta.tracestate,
-            call_path=meta.call_path,
-            origin=meta.origin or self.source,
-            timeout_ms=max(1, math.ceil(self.remaining * 1000)),
-            timeout_extends=meta.timeout_extends,
-        )
+        passed_on = hops.inherited(meta, self.source)
+        passed_on.timeout_ms, passed_on.timeout_extends = max(1, math.ceil(self.remaining * 1000)), meta.timeout_extends
+        return passed_on
 
     async def _submit(self, capability: str | None, payload: Any, options: CallOptions, callback: str | None) -> Task:
         return await self._client()._submit(capability, payload, options, callback, self._inheritance())

@@ -82,15 +82,16 @@ class Call:
     ) -> bytes:
         envelope = envelope_for(capability, options)
         envelope.content_type = envelope.content_type or content_type
-        state = tracing.current_tracestate() if own_span else ""
+        own, meta = Meta(), envelope.meta
         if inherited is not None:
-            envelope.meta.call_path.extend(inherited.call_path)
-            envelope.meta.origin = inherited.origin
-            # In a call that is not sampled, the handler's spans belong to traces of their own.
-            if inherited.traceparent and own_span[:35] != inherited.traceparent[:35]:
-                own_span, state = inherited.traceparent, inherited.tracestate
-        if own_span and not envelope.meta.traceparent:
-            envelope.meta.traceparent, envelope.meta.tracestate = own_span, state
+            own.CopyFrom(inherited)
+            own.timeout_ms, own.timeout_extends = 0, False
+        # In a call that is not sampled, the handler's spans belong to traces of their own.
+        if own_span and (not own.traceparent or own_span[:35] == own.traceparent[:35]):
+            own.traceparent, own.tracestate = own_span, tracing.current_tracestate()
+        if meta.traceparent:
+            own.traceparent = own.tracestate = ""
+        meta.MergeFrom(own)
         self._adjust(envelope, inherited)
         self._on_progress = options.get("on_progress")
         return envelope.SerializeToString()

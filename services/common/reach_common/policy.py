@@ -5,7 +5,7 @@ import math
 from functools import cached_property
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Field, WrapValidator, field_validator, model_validator
+from pydantic import AfterValidator, ConfigDict, Field, WrapValidator, field_validator, model_validator
 from pydantic_core import ValidationError
 
 from agentreach import exact_json
@@ -159,10 +159,21 @@ class Channel(Section):
         return self
 
 
+class Checks(Section):
+    before: list[Name] = []
+    """Capabilities that see the payload before it is approved or sent. Each may replace or deny it."""
+    after: list[Name] = []
+    """The same for the reply, or for each of its chunks."""
+
+
+NO_CHECKS = Checks()
 _TARGETS_OWN = {"idempotent", "strategy", "hash_on", "split", "retry", "retry_on", "circuit_breaker"}
 
 
 class CapabilityPolicy(Section):
+    # Pydantic has taken the name `validate`.
+    model_config = ConfigDict(serialize_by_alias=True)
+
     description: str = ""
     """Stands in for the agents' own in matching by meaning."""
     examples: list[str] = []
@@ -174,6 +185,9 @@ class CapabilityPolicy(Section):
     """A JMESPath that makes the payload to deliver out of the caller's."""
     map_reply: Expression | None = None
     """A JMESPath that makes the caller's reply, or each of its chunks, out of the agent's."""
+    validate_input: bool = Field(False, alias="validate")
+    """Refuse a payload that does not fit the input_schema, before any agent sees it."""
+    checks: Checks = NO_CHECKS
     idempotent: bool | None = None
     """Overrides what the agents say."""
     timeout: Timeout | None = None
@@ -236,6 +250,8 @@ class Policy(Section):
     """Refuse capability ids that are not listed here, in calls and in registrations."""
     similarity_threshold: Annotated[Number, Field(ge=0, le=1)] | None = None
     """The confidence that a match by meaning needs; 0.6 if unset. `reach route --eval` suggests one."""
+    checks: Checks = NO_CHECKS
+    """For every capability but these checks themselves."""
     capabilities: dict[Name, CapabilityPolicy] = {}
     channels: dict[Name, Channel] = {}
     agents: dict[Name, Overlay] = {}
@@ -265,6 +281,11 @@ class Policy(Section):
             chain.append(self.canonical.get(entry.forward_to, entry.forward_to))
         return chain
 
+    def checks_for(self, capability: str) -> Checks:
+        """The top-level ones."""
+        own = {self.canonical.get(name, name) for name in (*self.checks.before, *self.checks.after)}
+        return NO_CHECKS if capability in own else self.checks
+
     def check_whole(self) -> None:
         """The rules that span entries, which a file that names only some of them cannot be held to."""
         for id, entry in self.capabilities.items():
@@ -279,6 +300,9 @@ class Policy(Section):
             for channel in (entry.notify, *(each.channel for each in (entry.approval, entry.question) if each)):
                 if channel and channel not in self.channels:
                     raise ValueError(f"{id} uses the channel {channel}, which is not listed under channels")
+        for checks in (self.checks, *(entry.checks for entry in self.capabilities.values())) if self.strict else ():
+            if unknown := [name for name in (*checks.before, *checks.after) if name not in self.canonical]:
+                raise ValueError(f"the check {unknown[0]} is not listed, and strict is on")
         for system in self.systems:
             self._check_system(system)
 

@@ -18,7 +18,7 @@ def digest(token: str) -> str:
 class Principal(Revocable):
     """`digest` is the hash of the token's first secret, which names the token through all its rotations."""
 
-    __slots__ = ("digest", "may_call", "may_offer", "name", "roles", "tenant", "token")
+    __slots__ = ("_on_policy", "digest", "is_policy", "may_call", "may_offer", "name", "roles", "tenant", "token")
 
     def __init__(self, token: Token, token_digest: str) -> None:
         super().__init__()
@@ -29,6 +29,16 @@ class Principal(Revocable):
         self.roles = frozenset(token.principal.roles)
         self.may_call = names.matcher(token.principal.call)
         self.may_offer = names.matcher(token.principal.offer)
+        self.is_policy = False
+        self._on_policy: Principal | None = None
+
+    def on_policy(self) -> "Principal":
+        """The same caller, for the calls that policy makes on its behalf. Those need no right of its own."""
+        if self._on_policy is None:
+            token = Token(principal={"tenant": self.tenant, "name": self.name, "call": ["*"]})  # type: ignore[arg-type]
+            self._on_policy = Principal(token, self.digest)
+            self._on_policy.is_policy = True
+        return self._on_policy
 
     def has(self, role: str) -> bool:
         return role in self.roles or "admin" in self.roles

@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Callable
 from importlib.metadata import version
 from typing import Any, cast
 
-import jsonschema
+import jsonschema_rs
 import mcp_types as types
 from mcp import MCPError
 from mcp.server import Server, ServerRequestContext
@@ -43,7 +43,7 @@ _HAS_MARKS = "has_marked_numbers"
 _COLLECT_SECONDS = 10
 _MAX_TURNS = 32
 _MAX_UNSENT_REPORTS = 256
-_ASK_ARGUMENTS = jsonschema.Draft202012Validator(ASK.input_schema)
+_ASK_ARGUMENTS = jsonschema_rs.validator_for(ASK.input_schema)
 
 
 class McpDoor:
@@ -107,7 +107,7 @@ async def _call_tool(context: Context, params: types.CallToolRequestParams) -> R
             payload = arguments.get("payload") if mcp_tools.is_wrapped(schema) else arguments
             is_mcp_tool = {agent.protocol for agent in entry.agents} == {"mcp"} and isinstance(payload, dict)
             dialogue = Dialogue(visit.caller, params, able, payload, schema, is_mcp_tool)
-        elif problem := jsonschema.exceptions.best_match(_ASK_ARGUMENTS.iter_errors(arguments)):
+        elif problem := next(_ASK_ARGUMENTS.iter_errors(arguments), None):
             raise ReachError("INVALID", f"{problem.message:.200}")
         elif "task_id" in arguments:
             return _success(await _collect(visit.caller, arguments["task_id"]))

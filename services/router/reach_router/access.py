@@ -30,4 +30,4 @@ def wanted_offers(route: Route, scope: Scope) -> Iterator[Offer]:
 def usable_offers(caller: Principal, route: Route, scope: Scope) -> Iterator[Offer]:
     if not may_call(caller, route):
         return iter(())
-    return (offer for offer in wanted_offers(route, scope) if offer.instance.allows(caller.name))
+    return (offer for offer in wanted_offers(route, scope) if caller.is_policy or offer.instance.allows(caller.name))

@@ -102,6 +102,7 @@ class Catalog:
     def _configure(self, route: Route) -> None:
         listed = self.policy.capabilities.get(route.capability)
         route.set_policy(listed or DEFAULT_POLICY)
+        route.common_checks = self.policy.checks_for(route.capability)
         route.is_admitted = listed is not None or not self.policy.strict
         route.forwards = tuple(map(self.route, self.policy.chain(route.capability)[1:]))
         route.invalidate()

@@ -111,7 +111,7 @@ class Matcher:
         if (lists := cache.get("allowed_callers")) is None:
             by_list = {tuple(instance.agent.allowed_callers): instance.allows for instance in serving.offers}
             lists = cache["allowed_callers"] = list(by_list.values())
-        key = (scope, *(bool(allows(caller.name)) for allows in lists))
+        key = (scope, *(caller.is_policy or bool(allows(caller.name)) for allows in lists))
         if (subset := cache.get(key)) is None:
             offers = list(access.usable_offers(caller, route, scope))
             subset = cache[key] = Subset(serving, offers, scope.agent, self._governor)

@@ -12,7 +12,7 @@ from agentreach.v1.frame_pb2 import RAN_YES, End
 from agentreach.v1.rollout_pb2 import Rollout
 from reach_common import names
 from reach_common.events import Kind
-from reach_common.policy import CapabilityPolicy
+from reach_common.policy import NO_CHECKS, CapabilityPolicy
 from reach_router.governance.circuit import Circuit
 from reach_router.governance.gates import Gate
 from reach_router.governance.trial import Arm
@@ -90,6 +90,7 @@ class Route:
         self.seed = stable_hash(f"capability {capability}")
         self.policy = DEFAULT_POLICY
         self.policy_revision = 0
+        self.common_checks = NO_CHECKS
         # False where a strict dictionary does not list it.
         self.is_admitted = True
         # The routes that it is forwarded to in turn; the last one serves.

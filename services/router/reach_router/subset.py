@@ -49,6 +49,10 @@ class Subset:
     def agent_seeds(self) -> list[int]:
         return sorted(map(stable_hash, {offer.instance.name for offer in self._pools}))
 
+    @cached_property
+    def schemas(self) -> tuple[str, ...]:
+        return tuple(sorted({offer.capability.input_schema_json for offer in self._pools} - {""}))
+
     def pool_of(self, offer: Offer) -> Pool | None:
         return self._pools.get(offer)
 

@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 from agentreach.v1.envelope_pb2 import Envelope, Header, Meta
 from reach_common.events import Kind
+from reach_common.policy import NO_CHECKS, Checks
 from reach_common.principals import Principal
 from reach_router.governance.gates import Gate
 from reach_router.governance.governor import Governor
@@ -24,7 +25,7 @@ ANY = Scope()
 
 
 class Rules:
-    """What policy says along a route's forwards. Two are equal if a call meets the same under both."""
+    """What policy says along a route's forwards."""
 
     def __init__(self, entry: Route) -> None:
         self.way = way = (entry, *entry.forwards)
@@ -35,9 +36,6 @@ class Rules:
         self.map_reply = [each.map_reply for each in reversed(policies) if each.map_reply]
         self.timeout = next(filter(None, (each.timeout_seconds for each in policies)), None)
         self.fallback = next(filter(None, (each.fallback for each in policies)), None)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Rules) and (self.way, self.policies) == (other.way, other.policies)
 
 
 class Target:
@@ -55,6 +53,8 @@ class Target:
         self.hashes = bool(route.policy.hash_on)
         self.idempotent = route.idempotent and not rules.is_person
         self.is_served = bool(subset.pools) or rules.is_person
+        self.schemas = subset.schemas if any(each.validate_input for each in rules.policies) else ()
+        self.checks = _checks(rules, caller)
         # The stages that apply, by the request's mode.
         self.stages: dict[str, tuple[Any, ...]] = {}
         kind: Kind = "human" if rules.is_person else subset.offers[0].instance.kind if subset.offers else "agent"
@@ -67,6 +67,22 @@ class Target:
         # Serialised messages merge when joined, and this follows the request's.
         header = Header(source_agent=caller.name, tenant=caller.tenant)
         self.head = Envelope(header=header, meta=Meta(once=not route.idempotent)).SerializeToString()
+
+    def has_rules_of(self, other: "Target") -> bool:
+        """Whether a call that has passed the other's stages would have met the same here."""
+        return self._terms() == other._terms()
+
+    def _terms(self) -> object:
+        return self.rules.way, self.rules.policies, self.idempotent, self.schemas, self.checks
+
+
+def _checks(rules: Rules, caller: Principal) -> Checks:
+    """The tenant's own come first on the way in, and last on the way out."""
+    common = [] if caller.is_policy else [rules.way[0].common_checks]
+    if not (found := [each for each in (*common, *(policy.checks for policy in rules.policies)) if each != NO_CHECKS]):
+        return NO_CHECKS
+    before = dict.fromkeys(name for each in found for name in each.before)
+    return Checks(before=list(before), after=list(dict.fromkeys(name for each in found[::-1] for name in each.after)))
 
 
 def _concurrency_limits(rules: Rules, governor: Governor) -> list[Gate]:

@@ -8,6 +8,7 @@ from typing import Protocol, TypeVar
 
 from pydantic import BaseModel
 
+from agentreach import hops
 from agentreach.framing import CHUNK_OVERHEAD, WINDOW
 from agentreach.v1.agent_pb2 import Capability
 from agentreach.v1.envelope_pb2 import Envelope
@@ -179,12 +180,8 @@ def call_headers(envelope: Envelope) -> dict[str, str]:
         "Reach-Capability": header.target_capability,
         "Reach-Source": header.source_agent,
         dial.TENANT_HEADER: header.tenant,
-        "Reach-Timeout": f"{meta.timeout_ms / 1000:.3f}",
-        "Reach-Call-Path": ",".join(meta.call_path),
-        "traceparent": meta.traceparent,
+        **hops.to_headers(meta),
     }
-    if meta.tracestate:
-        headers["tracestate"] = meta.tracestate
     if meta.session_id:
         headers["Reach-Session"] = meta.session_id
         # Callers choose their session ids, so two may have the same.

@@ -89,7 +89,7 @@ class Admission:
         except ReachError as error:
             self.shed(error)
             return False
-        if target is not None and target.rules == earlier.rules and target.idempotent == earlier.idempotent:
+        if target is not None and target.has_rules_of(earlier):
             call.target = target
             if self._offer is not None and not target.subset.serves(self._offer):
                 self._stop_waiting()

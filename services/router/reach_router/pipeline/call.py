@@ -9,10 +9,11 @@ from typing import Concatenate, ParamSpec, Protocol, TypeVar
 
 import msgspec
 
-from agentreach import exact_json
+from agentreach import exact_json, hops
 from agentreach.errors import ReachError
 from agentreach.framing import CHUNK_OVERHEAD, EXTENDED_DEADLINE_SECONDS
 from agentreach.payloads import JSON
+from agentreach.v1.envelope_pb2 import Envelope, Meta
 from agentreach.v1.frame_pb2 import (
     RAN_NO,
     RAN_UNKNOWN,
@@ -90,23 +91,33 @@ class Step(Protocol):
         """Cancels what is under way, and gives back what it holds."""
 
 
+class Relay(Protocol):
+    """A stage's place between the agent's chunks and the caller. It passes them on with `write_chunk` and `grant`."""
+
+    def on_chunk(self, payload: bytes, content_type: str) -> None: ...
+
+    def on_credit(self, size: int) -> None: ...
+
+
 class Driver(Protocol):
     router: Router
     calls: "dict[Call, None]"
+
+    def start(self, call: "Call", head: bytes) -> None: ...
 
     def route(self, call: "Call", now: float) -> None: ...
 
 
 class Call:
     __slots__ = (
-        "_call_id", "_driver", "_since", "_sink", "_spent", "approved", "attempts", "awaits_approval", "caller",
-        "coroutine", "deadline", "degradable", "detached", "ended", "id", "idempotent", "key", "longest_silence",
-        "offer", "past", "payload", "prepaid", "ran", "request", "router", "sampled", "sent", "sent_at", "started",
+        "_call_id", "_since", "_sink", "_spent", "approved", "attempts", "awaits_approval", "caller", "coroutine",
+        "deadline", "degradable", "detached", "driver", "ended", "id", "idempotent", "key", "longest_silence", "offer",
+        "past", "payload", "prepaid", "ran", "relay", "request", "router", "sampled", "sent", "sent_at", "started",
         "state", "step", "streaming", "target", "task", "tick", "trace_id", "waiting_for",
     )  # fmt: skip
 
     def __init__(self, driver: Driver, caller: Principal, sink: Sink, call_id: int, payload: bytes) -> None:
-        self._driver = driver
+        self.driver = driver
         self.router = router = driver.router
         self._sink: Sink | None = sink
         self._call_id = call_id
@@ -124,6 +135,7 @@ class Call:
         self.target: Target | None = None
         self.offer: Offer | None = None
         self.step: Step | None = None
+        self.relay: Relay | None = None
         self.coroutine: asyncio.Task[None] | None = None
         self.waiting_for = ""
         self.awaits_approval = False
@@ -147,7 +159,7 @@ class Call:
         self.sent_at = self.longest_silence = 0.0
 
     def begin(self, request: Request) -> None:
-        self._driver.calls[self] = None
+        self.driver.calls[self] = None
         self.request = request
         # A submission's timeout is its task's.
         if request.timeout and not request.submits:
@@ -174,6 +186,12 @@ class Call:
     def traceparent(self, attempt: int) -> str:
         return f"00-{self.trace_id}-{self.span_id(attempt)}-{'01' if self.sampled else '00'}"
 
+    def hop_context(self) -> Meta:
+        """For a call that the router makes on behalf of this one."""
+        meta = hops.inherited(Envelope.FromString(self.request.head).meta, self.caller.name)
+        meta.traceparent = self.traceparent(0)
+        return meta
+
     def span_id(self, attempt: int) -> str:
         """Attempt 0 is the call itself."""
         return self.id[:SPAN_STEM] + _SPAN_ENDINGS[attempt if attempt < 255 else 255]
@@ -196,10 +214,17 @@ class Call:
 
     def send_chunk(self, payload: bytes, content_type: str) -> None:
         is_first, self.streaming = not self.streaming, True
-        if self._sink is not None:
-            self._sink.data(self._call_id, payload, content_type, is_first and self.idempotent)
+        if self._sink is None:
+            self.grant(len(payload) + CHUNK_OVERHEAD)
+        elif self.relay is not None:
+            self.relay.on_chunk(payload, content_type)
         else:
-            self.on_credit(len(payload) + CHUNK_OVERHEAD)
+            self._sink.data(self._call_id, payload, content_type, is_first and self.idempotent)
+
+    def write_chunk(self, payload: bytes, content_type: str) -> None:
+        """For a relay."""
+        if self._sink is not None:
+            self._sink.data(self._call_id, payload, content_type, self.idempotent)
 
     def send_progress(self, progress: Progress) -> None:
         if self._sink is not None:
@@ -208,6 +233,13 @@ class Call:
     # From the caller, and from its timer
 
     def on_credit(self, size: int) -> None:
+        if self.relay is not None:
+            self.relay.on_credit(size)
+        elif self.step is not None:
+            self.step.on_credit(size)
+
+    def grant(self, size: int) -> None:
+        """Lets the agent send more."""
         if self.step is not None:
             self.step.on_credit(size)
 
@@ -236,11 +268,12 @@ class Call:
         if self.ended:
             return self._release()
         self._stop()
+        self.relay = None
         if not self.payload_is_final:
             self.payload = self.sent
         if not self.attempts:
             self.offer = None
-        return self._driver.route(self, self.router.clock())
+        return self.driver.route(self, self.router.clock())
 
     def abort(self, error: ReachError) -> None:
         """Ends the call now, wherever it is. If it is detached, only its caller's side ends."""
@@ -251,7 +284,7 @@ class Call:
             self.ran = RAN_UNKNOWN if self.ran == RAN_NO else self.ran
             self._answer(self.failure(error))
             # Nobody will read the chunks that are out.
-            self.on_credit(2**62)
+            self.grant(2**62)
 
     def crash(self) -> None:
         """For an exception that is being handled, which must harm no other call."""
@@ -295,7 +328,7 @@ class Call:
         self._record(result, now)
 
     def _release(self) -> None:
-        self._driver.calls.pop(self, None)
+        self.driver.calls.pop(self, None)
         if self.tick:
             self.router.alarms.clear(self)
         if self.step is not None or self.coroutine is not None:

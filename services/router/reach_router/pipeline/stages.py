@@ -6,7 +6,7 @@ retries). Those two run on callbacks, so a call to which no stage applies needs 
 
 from typing import Protocol
 
-from reach_router.pipeline import approval, idempotency, person, submit, transform
+from reach_router.pipeline import approval, checks, idempotency, person, submit, transform, validate
 from reach_router.pipeline.call import Call, Proceed, Result
 from reach_router.request import Mode
 from reach_router.target import Target
@@ -26,6 +26,10 @@ class Stage(Protocol):
 STAGES: tuple[Stage, ...] = (
     # First, so that every rule and person judges the payload that will be delivered.
     transform,
+    # Before any agent sees the payload, and checks are agents.
+    validate,
+    # Before approval, so that a person sees what will be sent. Outside idempotency, so that a replay is checked too.
+    checks,
     # A task is only stored now. It meets all stages again when it is dispatched.
     submit,
     # Before everything that could run the call.
