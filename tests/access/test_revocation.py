@@ -7,7 +7,6 @@ import grpc
 import pytest
 
 from agentreach import Client, InputRequired, dial
-from agentreach.testing.ports import free_port
 from agentreach.v1.agent_pb2 import AgentDesc
 from agentreach.v1.reach_pb2_grpc import ReachStub
 from tests.waiting import code_of, ends_with, eventually, fails, gathered, metric_reaches
@@ -80,9 +79,7 @@ async def test_streams_end(stack, agents, control, web, token, end, name):
 
     await agents.serve(drip, idempotent=True)
     await agents.sdk("hold", capability=f"{name}-held", idempotent=True)
-    desc = AgentDesc(
-        name=name, endpoint=f"http://127.0.0.1:{free_port()}", capabilities=[{"id": f"{name}-x"}], heartbeat_seconds=60
-    )
+    desc = AgentDesc(name=name, endpoint="http://127.0.0.1:1", capabilities=[{"id": f"{name}-x"}], heartbeat_seconds=60)
     instance_id = (await control(token.token).register(desc)).instance_id
     async with stack.client(token.token) as reach, dial.channel(stack.routers[1]) as channel:
         chunks, running, waiting = [], await reach.submit(f"{name}-held"), await reach.submit(labels=[name])
@@ -114,7 +111,6 @@ async def test_streams_end(stack, agents, control, web, token, end, name):
 async def test_its_instances_get_no_more_calls(stack, agents, control, each_router, token, end, name, kind):
     if kind == "checked":
         server = await agents.http(capability=f"{name}-x")
-        await control().deregister(server.instance_id)
         await control(token.token).register(
             AgentDesc(name=name, endpoint=server.url, health_check=f"{server.url}/health")
         )

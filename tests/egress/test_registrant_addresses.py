@@ -143,16 +143,19 @@ async def test_its_own_address_must_be_its_tenants_too(stack, register, server, 
 
 
 @pytest.mark.parametrize("theirs", ["url", "named"])
-@pytest.mark.parametrize("holder", ["agent", "system", "tenant"])
-async def test_a_neighbours_port_is_refused(stack, token, register, server, name, holder, theirs):
+@pytest.mark.parametrize("holder", ["agent", "gated", "system", "tenant"])
+async def test_a_guarded_neighbours_port_is_refused(stack, token, register, server, name, holder, theirs):
     payroll, own = await server(), await server()
     endpoint = f"{getattr(payroll, theirs)}/pay"
     if holder == "system":
-        await stack.apply({"systems": [{"name": f"{name}-payroll", "endpoint": endpoint}]})
+        await stack.apply({"systems": [{"name": f"{name}-payroll", "endpoint": endpoint, "allowed_callers": ["hr"]}]})
     elif holder == "tenant":
         await register(await stack.create_token(name, tenant="beta", offer=[name]), endpoint)
-    else:
+    elif holder == "gated":
+        await stack.apply({"capabilities": {f"{name}-payroll": {"approval": {}}}})
         await register(stack.token, endpoint, name=f"{name}-payroll")
+    else:
+        await register(stack.token, endpoint, name=f"{name}-payroll", allowed_callers=["hr"])
     for url in (payroll.url, f"{payroll.named}/other"):
         assert "payroll" not in (await fails("FORBIDDEN", register(token, url), FIX)).message
     await fails("FORBIDDEN", register(token, own.url, health_check=payroll.url), FIX)
@@ -160,9 +163,12 @@ async def test_a_neighbours_port_is_refused(stack, token, register, server, name
     await register(token, payroll.url)
 
 
-async def test_a_port_is_free_for_its_own_agent_and_once_its_holder_has_left(stack, token, register, server, name):
+async def test_a_port_is_free_beside_an_open_agent_and_once_its_guarded_holder_has_left(
+    stack, token, register, server, name
+):
     own = await server()
-    earlier = await register(stack.token, own.url, name=f"{name}-earlier")
+    earlier = await register(stack.token, own.url, name=f"{name}-earlier", allowed_callers=["hr"])
+    await register(stack.token, own.url, name=f"{name}-open")
     await asyncio.to_thread(stack.control.deregister, earlier)
     assert len({await register(token, own.url, version=version) for version in ("v1", "v2")}) == 2
 

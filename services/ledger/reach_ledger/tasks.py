@@ -5,12 +5,12 @@ import hashlib
 from pydantic_core import to_json
 from sqlalchemy import bindparam, select
 
-from agentreach import exact_json, payloads
+from agentreach import exact_json, hops, payloads
 from agentreach.errors import ReachError
 from agentreach.framing import CHUNK_OVERHEAD
 from agentreach.listings import receipt_document, task_document
 from agentreach.v1 import frame_pb2 as frames
-from agentreach.v1.envelope_pb2 import Envelope, Header, Meta
+from agentreach.v1.envelope_pb2 import Envelope, Header
 from agentreach.v1.frame_pb2 import RAN_NO, RAN_UNKNOWN, RAN_YES, End
 from agentreach.v1.ledger_pb2 import Deferral, Pin, Question, Report, Submission, TaskRecord, Work
 from agentreach.v1.tasks_pb2 import Approval, Event, Restart, Task
@@ -322,8 +322,7 @@ def _callback_task(txn: Transaction, row: Row) -> Submission:
     if len(payload := exact_json.dumps(document)) > payloads.MAX_PAYLOAD:
         payload = exact_json.dumps(document | {"payload": None, "payload_omitted": True})
     header = Header(target_capability=task.callback, priority=task.header.priority)
-    meta = Envelope.FromString(record.head).meta
-    chain = Meta(traceparent=meta.traceparent, tracestate=meta.tracestate, call_path=meta.call_path, origin=meta.origin)
+    chain = hops.inherited(Envelope.FromString(record.head).meta, task.source)
     callback = TaskRecord(
         task=Task(
             id=hashlib.sha256(f"callback {task.id} {record.round}".encode()).hexdigest()[:32],

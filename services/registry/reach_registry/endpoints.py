@@ -8,13 +8,14 @@ from typing import NamedTuple
 from yarl import URL
 
 from agentreach.errors import ReachError
-from agentreach.v1.agent_pb2 import AgentDesc
+from agentreach.v1.agent_pb2 import AgentDesc, Capability
 from agentreach.v1.registry_pb2 import RegisterRequest
 from agentreach.v1.store_pb2 import InstanceRecord
 from reach_common import egress, guard, keys, records
 from reach_common.address_rules import Ip, host_of, is_private
 from reach_common.directory import Directory
 from reach_common.mirror import Changes
+from reach_common.policy import NO_CHECKS
 from reach_common.principals import Principal
 
 _LOOKUP_SECONDS = 1.0
@@ -31,11 +32,11 @@ class _Place(NamedTuple):
 
 
 class Endpoints:
-    """Agents on one host have one source address. So among them, a port belongs to the agent that has it first."""
+    """Agents on one host have one source address, and may share a port, unless that would get round a rule."""
 
     def __init__(self, directory: Directory) -> None:
         self._directory = directory
-        # The records that name each place, by their keys, without what they offer.
+        # The records that name each place, by their keys, in outline.
         self._holders: dict[_Place, dict[str, InstanceRecord]] = {}
         self._places: dict[str, _Place] = {}
         self._system_keys: dict[str, list[str]] = {}
@@ -56,7 +57,9 @@ class Endpoints:
                 field += f" (registered from {allowed.source or 'behind a proxy'})"
             guard.check(field, url, allowed)
             if url and allowed.source and await self._is_taken(URL(url), host_of(allowed.source), caller):
-                refusal = guard.Refused("ports that another agent or system has", guard.LIST_IT)
+                refusal = guard.Refused(
+                    "the port of another tenant, or of an agent with rules of its own", guard.LIST_IT
+                )
                 raise ReachError("FORBIDDEN", f"{field}: port {guard.port_of(URL(url))} is {refusal.reason}")
 
     async def _source(self, request: RegisterRequest) -> str | None:
@@ -79,10 +82,19 @@ class Endpoints:
             (URL(record.instance.agent.endpoint).origin(), egress.for_endpoint(self._directory, tenant, record))
             for place in (_Place(source, port), _Place(None, port))
             for key, record in self._holders.get(place, {}).items()
-            if ((tenant := keys.tenant_of(key)), record.instance.agent.name) != (caller.tenant, caller.name)
+            if self._is_guarded(tenant := keys.tenant_of(key), record.instance.agent, caller)
             and self._directory.stands(record)
         }
         return any(source in found for found in await asyncio.gather(*(_reached(*each) for each in candidates)))
+
+    def _is_guarded(self, tenant: str, holder: AgentDesc, caller: Principal) -> bool:
+        if tenant != caller.tenant or holder.name == caller.name:
+            return tenant != caller.tenant
+        policy = self._directory.policy(tenant)
+        entries = (policy.capabilities.get(policy.canonical.get(each.id, "")) for each in holder.capabilities)
+        return bool(holder.allowed_callers) or any(
+            each.approval or each.checks != NO_CHECKS for each in entries if each
+        )
 
     def _follow_instances(self, changes: Changes) -> None:
         for key, value in changes.items():
@@ -97,13 +109,15 @@ class Endpoints:
             self._release(key)
         for system in self._directory.policy(tenant).systems:
             self._system_keys.setdefault(tenant, []).append(key := f"{keys.POLICY}{tenant}/{system.name}")
-            self._hold(key, AgentDesc(endpoint=system.endpoint), InstanceRecord())
+            self._hold(key, system.agent(), InstanceRecord())
 
     def _hold(self, key: str, agent: AgentDesc, record: InstanceRecord) -> None:
         if agent.protocol != "reach":
             source = record.source if record.HasField("source") else None
             kept = InstanceRecord(token_digest=record.token_digest, source=source)
-            kept.instance.agent.name, kept.instance.agent.endpoint = agent.name, agent.endpoint
+            outline = AgentDesc(name=agent.name, endpoint=agent.endpoint, allowed_callers=agent.allowed_callers)
+            outline.capabilities.extend(Capability(id=each.id) for each in agent.capabilities)
+            kept.instance.agent.CopyFrom(outline)
             place = self._places[key] = _Place.of(URL(agent.endpoint))
             self._holders.setdefault(place, {})[key] = kept
 

@@ -2,7 +2,7 @@
 
 import json
 import random
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Container, Sequence
 from typing import NamedTuple
 
 import jmespath
@@ -60,9 +60,12 @@ def pick(target: Target, place: Placement | None, tried: Collection[Instance], n
 
 
 def pick_for_session(
-    target: Target, place: Placement, tried: Collection[Instance], homes: Affinity, now: float
+    target: Target, place: Placement, tried: Collection[Instance], homes: Affinity, live: Container[int], now: float
 ) -> Offer:
-    """A session keeps its home for as long as that has weight. While the home is away, another stands in."""
+    """A session keeps its home for as long as that has weight. While the home is away, another stands in.
+
+    `live` has the seeds of all instances.
+    """
     subset, owner = target.subset, target.who[:2]
     session = place.key ^ stable_hash(f"tenant {owner[0]}")
     # An agent's capabilities share a session's home, unless that is one that this capability cannot use.
@@ -77,7 +80,7 @@ def pick_for_session(
     offer = pick(target, place, tried, now)
     if home is None:
         key = session ^ stable_hash(offer.instance.name)
-        homes.bind(key if homes.get(key, now) is None else own_key, offer.instance.seed, now, owner)
+        homes.bind(own_key if homes.get(key, now) in live else key, offer.instance.seed, now, owner)
     return offer
 
 

@@ -29,6 +29,7 @@ class Snapshot:
         self._on_change = on_change
         self._catalogs: dict[str, Catalog] = {}
         self.instances: dict[str, Instance] = {}
+        self.seeds: set[int] = set()
         # The instances that come from policy, by the same keys.
         self._systems: dict[str, System] = {}
         # Instances whose token has gone. One that was only expired comes back with a rotation.
@@ -69,12 +70,14 @@ class Snapshot:
         instance = Instance(tenant_name, record, terms, adapter, slots)
         earlier = self.instances.get(key)
         self.instances[key] = instance
+        self.seeds.add(instance.seed)
         self.catalog(tenant_name).add(instance)
         if earlier is not None:
             self._withdraw(earlier)
 
     def remove(self, key: str) -> None:
         if instance := self.instances.pop(key, None):
+            self.seeds.discard(instance.seed)
             self._withdraw(instance)
 
     def prune(self, now: float) -> None:

@@ -1,6 +1,7 @@
 """What the gRPC adapter does beyond the contract of all adapters."""
 
 import asyncio
+import json
 
 import grpc
 import pytest
@@ -224,9 +225,9 @@ async def test_describe_lists_the_methods_that_can_be_called(server, tmp_path):
     await adapters.close()
     assert len(found) == 7
     echo = found[f"{SERVICE}.Echo"]
-    assert (echo["idempotent"], echo["options"]) == (True, {"method": f"{SERVICE}/Echo"})
+    assert (echo["idempotent"], json.loads(echo["optionsJson"])) == (True, {"method": f"{SERVICE}/Echo"})
     assert not found[f"{SERVICE}.Crash"]["idempotent"]
-    others = echo["inputSchema"]["properties"]["others"]["properties"]
+    others = json.loads(echo["inputSchemaJson"])["properties"]["others"]["properties"]
     assert others["serial_numbers"] == {"type": "array", "items": {"type": "integer"}}
 
 

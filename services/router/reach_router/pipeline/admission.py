@@ -109,7 +109,8 @@ class Admission:
             call.enter(STATE_ACCEPTED, now)
         try:
             if place is not None and place.sticky:
-                offer = picker.pick_for_session(target, place, self.tried, call.router.governor.affinity, now)
+                homes, live = call.router.governor.affinity, call.router.snapshot.seeds
+                offer = picker.pick_for_session(target, place, self.tried, homes, live, now)
             else:
                 offer = picker.pick(target, place, self.tried, now)
         except ReachError as error:
