@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from tests.faults.checkers import CASES
 from tests.faults.faults import KINDS, inflict, shuffled
-from tests.faults.history import Call, History, role
+from tests.faults.history import Call, Fault, History, role
 from tests.faults.scenario import Figure, Options, Scenario
 from tests.faults.scenarios import ledger, outages
 from tests.faults.scenarios.chaos import backlogs, workload
@@ -25,6 +25,8 @@ _PLAN = replace(
 )
 _AGENTS = {agent.name: agent for agent in _PLAN.agents}
 _GAP_SECONDS = 0.3
+# Routers may avoid an instance for this long after it has come back.
+_EJECTED_SECONDS = 10
 
 
 async def _drive(world: World, options: Options) -> None:
@@ -103,18 +105,23 @@ def _measure(history: History, options: Options) -> Iterator[Figure]:
 
 
 def _needless_moves(history: History) -> Iterator[Call]:
-    """Turns that reached another instance than the turn before, with no fault that could have hidden that one."""
+    """Turns that reached another instance than the turn before, with no fault to explain it."""
     sessions: dict[str, list[Call]] = defaultdict(list)
     for call in history.calls:
         if call.session and history.runs(call):
             sessions[call.session].append(call)
     for turns in sessions.values():
         for before, after in itertools.pairwise(turns):
-            left = {run.instance for run in history.runs(before)}
-            if not left & {run.instance for run in history.runs(after)}:
-                faults = history.during(replace(before, ended=max(before.ended, after.ended)))
-                if not any(fault.target in left or role(fault.target) in ("router", "governor") for fault in faults):
-                    yield after
+            left, reached = ({run.instance for run in history.runs(turn)} for turn in (before, after))
+            span = replace(before, sent=before.sent - _EJECTED_SECONDS, ended=max(before.ended, after.ended))
+            if not (left & reached or any(_may_move(fault, left, reached) for fault in history.during(span))):
+                yield after
+
+
+def _may_move(fault: Fault, left: set[str], reached: set[str]) -> bool:
+    # A session returns to an instance that was out of reach, but not to one that has lost its memory.
+    returns = fault.target in reached and fault.kind in ("pause", "cut", "swallow")
+    return returns or fault.target in left or role(fault.target) in ("router", "governor")
 
 
 CHAOS = Scenario(_PLAN, _drive, _measure, required=CASES.keys())
