@@ -69,7 +69,7 @@ paths:
     post:
       operationId: route
       tags: [Calls]
-      summary: Say where a call would go, without making it
+      summary: Explain where a call would go, without making it
       requestBody:
         required: true
         content:
@@ -77,7 +77,7 @@ paths:
             schema: {$ref: "#/components/schemas/Call"}
       responses:
         "200":
-          description: The winner, and why each candidate won or lost.
+          description: The chosen capability, and why each candidate was chosen or not.
           content:
             application/json:
               schema: {$ref: "#/components/schemas/Route"}
@@ -88,7 +88,7 @@ paths:
       operationId: listAgents
       tags: [Agents]
       summary: List instances
-      description: All for a viewer, and otherwise those that the token may call, without endpoints.
+      description: A viewer gets all instances. Other tokens get those that they may call, without endpoints.
       responses:
         "200":
           description: The instances.
@@ -101,7 +101,7 @@ paths:
       operationId: register
       tags: [Agents]
       summary: Register an instance
-      description: The same name, version and endpoint again replaces the record.
+      description: Registering the same name, version and endpoint again replaces the record.
       requestBody:
         required: true
         content:
@@ -109,7 +109,7 @@ paths:
             schema: {$ref: "#/components/schemas/AgentDescription"}
       responses:
         "200":
-          description: It can be called.
+          description: The instance is registered and can be called.
           content:
             application/json:
               schema: {$ref: "#/components/schemas/Registration"}
@@ -134,7 +134,7 @@ paths:
     post:
       operationId: heartbeat
       tags: [Agents]
-      summary: Renew an instance
+      summary: Renew an instance's lease
       description: After a 404, register again.
       parameters:
         - $ref: "#/components/parameters/Id"
@@ -150,10 +150,10 @@ paths:
     post:
       operationId: drain
       tags: [Agents]
-      summary: Send an instance no new calls
+      summary: Stop new calls to an instance
       description: >-
-        It stays drained if it loses its lease and registers again. If it drained itself, its successor at the same
-        address serves.
+        The instance stays drained if it loses its lease and registers again. If it drained itself, the next instance
+        at the same address gets calls.
       parameters:
         - $ref: "#/components/parameters/Id"
       responses:
@@ -167,7 +167,7 @@ paths:
     delete:
       operationId: undrain
       tags: [Agents]
-      summary: Send a drained instance calls again
+      summary: Resume calls to a drained instance
       description: It also works while the instance is not registered.
       parameters:
         - $ref: "#/components/parameters/Id"
@@ -185,7 +185,7 @@ paths:
       tags: [Tasks]
       summary: List tasks, newest first
       parameters:
-        - {name: state, in: query, schema: {type: string}, description: "A task's state, in either case."}
+        - {name: state, in: query, schema: {type: string}, description: "A task's state, in upper or lower case."}
         - $ref: "#/components/parameters/Limit"
         - $ref: "#/components/parameters/Before"
       responses:
@@ -225,7 +225,7 @@ paths:
       summary: Show a task
       parameters:
         - $ref: "#/components/parameters/Id"
-        - {name: wait, in: query, schema: {type: number, minimum: 0}, description: "Seconds to wait for its end, of which 60 count."}
+        - {name: wait, in: query, schema: {type: number, minimum: 0}, description: "Seconds to wait for the task to end. The router waits at most 60."}
       responses:
         "200":
           description: The task.
@@ -253,16 +253,16 @@ paths:
       operationId: followTask
       tags: [Tasks]
       summary: Stream a task's chunks and progress
-      description: Resume a stream that ends without `done` or `error`.
+      description: If the stream ends without `done` or `error`, resume it with Last-Event-ID.
       parameters:
         - $ref: "#/components/parameters/Id"
         - {name: Last-Event-ID, in: header, schema: {type: integer, minimum: 0}}
-        - {name: after, in: query, schema: {type: integer, minimum: 0}, description: Stands in for Last-Event-ID.}
+        - {name: after, in: query, schema: {type: integer, minimum: 0}, description: An alternative to Last-Event-ID.}
       responses:
         "200":
           description: >-
             Numbered `chunk`, `progress` and `restart` events, then `done` or `error` with the task. A `restart` has a
-            `reason`, and says that the task began again: the chunks before it are no part of the reply.
+            `reason`, and means that the task began again. Discard the chunks before it.
           content:
             text/event-stream: {schema: {type: string}}
         4XX: {$ref: "#/components/responses/Error"}
@@ -313,7 +313,7 @@ paths:
       tags: [Tasks]
       summary: Get the Standard Webhooks secret of the caller's callbacks
       parameters:
-        - {name: channel, in: query, schema: {type: string}, description: "That of a webhook channel instead, for admins."}
+        - {name: channel, in: query, schema: {type: string}, description: "Get this webhook channel's secret instead. Needs the admin role."}
       responses:
         "200":
           description: The secret.
@@ -326,9 +326,9 @@ paths:
     get:
       operationId: listApprovals
       tags: [Approvals]
-      summary: List requests for a decision, newest first
+      summary: List approval requests, newest first
       parameters:
-        - {name: closed, in: query, schema: {type: boolean}, description: Those that are no longer open.}
+        - {name: closed, in: query, schema: {type: boolean}, description: List closed requests instead of open ones.}
         - $ref: "#/components/parameters/Limit"
         - $ref: "#/components/parameters/Before"
       responses:
@@ -358,7 +358,7 @@ paths:
       operationId: decide
       tags: [Approvals]
       summary: Approve or reject a request
-      description: The first decision counts, and nobody decides their own request.
+      description: Only the first decision counts. Nobody can decide their own request.
       parameters:
         - $ref: "#/components/parameters/Token"
       requestBody:
@@ -389,7 +389,7 @@ paths:
     post:
       operationId: postApprovalPage
       tags: [Approvals]
-      summary: Takes that page's own forms
+      summary: Submit a form of the approval page
       security: []
       parameters:
         - {name: link, in: path, required: true, schema: {type: string}, description: The approval's token.}
@@ -401,7 +401,7 @@ paths:
     get:
       operationId: getTraffic
       tags: [Events]
-      summary: Say who called whom
+      summary: Show who called whom
       parameters:
         - {name: seconds, in: query, schema: {type: number, minimum: 0}, description: How far back; by default 300.}
         - {name: ago_seconds, in: query, schema: {type: number, minimum: 0}, description: Ends the window this long ago.}
@@ -418,7 +418,7 @@ paths:
       operationId: getTrace
       tags: [Events]
       summary: Show the hops of a trace
-      description: A message id or task id will do.
+      description: The id may be a trace id, a message id or a task id.
       parameters:
         - $ref: "#/components/parameters/Id"
       responses:
@@ -440,12 +440,12 @@ paths:
         - {name: agent, in: query, schema: {type: string}}
         - {name: code, in: query, schema: {type: string}}
         - {name: failed, in: query, schema: {type: boolean}, description: Only calls that could not be served.}
-        - {name: min_seconds, in: query, schema: {type: number, minimum: 0}, description: Only calls that took this long.}
+        - {name: min_seconds, in: query, schema: {type: number, minimum: 0}, description: Only calls that took at least this long.}
         - {name: seconds, in: query, schema: {type: number, minimum: 0}, description: "How far back; by default 3,600."}
         - {name: limit, in: query, schema: {type: integer, minimum: 0}, description: "By default 50, and at most 500."}
       responses:
         "200":
-          description: The last to end comes first.
+          description: The call that ended last comes first.
           content:
             application/json:
               schema: {$ref: "#/components/schemas/FinishedCalls"}
@@ -468,11 +468,11 @@ paths:
     get:
       operationId: alive
       tags: [Health]
-      summary: Whether the process runs
+      summary: Check liveness
       security: []
       responses:
         "200":
-          description: It does.
+          description: The process is running.
           content:
             application/json:
               schema: {$ref: "#/components/schemas/Liveness"}
@@ -480,16 +480,16 @@ paths:
     get:
       operationId: ready
       tags: [Health]
-      summary: Whether it can serve
+      summary: Check readiness
       security: []
       responses:
         "200":
-          description: It can.
+          description: The router can serve calls.
           content:
             application/json:
               schema: {$ref: "#/components/schemas/Readiness"}
         "503":
-          description: It is starting or stopping.
+          description: The router is starting or stopping.
           content:
             application/json:
               schema: {$ref: "#/components/schemas/Readiness"}
@@ -503,11 +503,11 @@ components:
     Token: {name: token, in: path, required: true, schema: {type: string}}
     Limit: {name: limit, in: query, schema: {type: integer, minimum: 0}, description: "By default 100, and at most 1,000."}
     Before: {name: before, in: query, schema: {type: number, minimum: 0}, description: Only those from before this time.}
-    IdempotencyKey: {name: Idempotency-Key, in: header, schema: {type: string}, description: A write runs once for each.}
+    IdempotencyKey: {name: Idempotency-Key, in: header, schema: {type: string}, description: A write runs at most once for each key.}
     Timeout: {name: Reach-Timeout, in: header, schema: {type: number}, description: Seconds for the whole call.}
     Priority: {name: Reach-Priority, in: header, schema: {type: string, enum: [low, normal, high]}}
     Session: {name: Reach-Session, in: header, schema: {type: string}, description: Keeps calls on one instance.}
-    CallPath: {name: Reach-Call-Path, in: header, schema: {type: string}, description: As the calling agent received it.}
+    CallPath: {name: Reach-Call-Path, in: header, schema: {type: string}, description: Pass on the value that the calling agent received.}
     AuthTokenRef: {name: Reach-Auth-Token-Ref, in: header, schema: {type: string}, description: Chooses the credentials.}
     Traceparent: {name: traceparent, in: header, schema: {type: string}}
     Tracestate: {name: tracestate, in: header, schema: {type: string}}
@@ -540,7 +540,7 @@ components:
         text/event-stream: {schema: {type: string}}
         "*/*": {}
     Accepted:
-      description: It is stored as a task. A call becomes one when it needs a person.
+      description: The call is stored as a task. This also happens when a call needs a person.
       headers:
         Reach-Trace-Id: {$ref: "#/components/headers/TraceId"}
         Location: {required: true, schema: {type: string}}
@@ -588,7 +588,7 @@ components:
       type: object
       allOf: [{$ref: "#/components/schemas/Call"}]
       properties:
-        callback: {type: string, description: A URL or capability that gets the ended task.}
+        callback: {type: string, description: A URL or capability that gets the task's final result.}
     Fallback:
       type: object
       required: [degraded, reason, message, payload]
@@ -660,7 +660,7 @@ components:
         name: {type: string}
         endpoint: {type: string}
         version: {type: string}
-        protocol: {type: string, description: By default it follows from the endpoint.}
+        protocol: {type: string, description: By default the endpoint's scheme decides.}
         description: {type: string}
         examples: {type: array, items: {type: string}}
         labels: {type: array, items: {type: string}}
@@ -741,7 +741,7 @@ components:
       properties:
         tasks: {type: array, items: {$ref: "#/components/schemas/Task"}}
     Assignment:
-      description: One or both.
+      description: Give a capability, an agent or both.
       type: object
       properties:
         capability: {type: string}
@@ -749,7 +749,7 @@ components:
     Replay:
       type: object
       properties:
-        force: {type: boolean, description: "Needed for a write that ran, or may have."}
+        force: {type: boolean, description: "Needed for a write that ran or may have run."}
     Secret:
       type: object
       required: [secret]
@@ -785,7 +785,7 @@ components:
       properties:
         decision: {type: string, enum: [approve, reject]}
         comment: {type: string}
-        request_id: {type: string, description: "With one, a repeat gets the same answer."}
+        request_id: {type: string, description: "A repeat with the same id gets the same answer."}
     Receipt:
       type: object
       required: [decision, comment, decided_by, decided_at, task_id]
@@ -907,6 +907,6 @@ components:
       properties:
         ready: {type: boolean}
         waiting_for: {type: array, items: {type: string}}
-        revision: {type: integer, description: How far it has read etcd.}
+        revision: {type: integer, description: The last etcd revision that the router has read.}
         loading_adapters: {type: integer, description: It stays ready while they load.}
     Empty: {type: object}
