@@ -4,7 +4,7 @@ import itertools
 import random
 from collections.abc import Iterator
 
-from reach_common.events import SPAN_STEM, Event, Kind
+from reach_common.wire.events import SPAN_STEM, Event, Kind
 
 _AGENTS = 40
 _CAPABILITIES = 100

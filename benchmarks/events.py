@@ -15,16 +15,17 @@ import msgspec
 import uvloop
 
 from agentreach.events import Events
-from agentreach.replicas import Replicas
 from agentreach.testing import Stack
+from agentreach.transport.replicas import Replicas
 from agentreach.v1.observer_pb2 import RecordRequest
 from agentreach.v1.observer_pb2_grpc import ObserverStub
 from agentreach.v1.store_pb2 import ServiceRecord
 from benchmarks.event_fleet import Fleet
 from benchmarks.usage import cpu_seconds, resident_mb
-from reach_common import events, keys
-from reach_common.etcd import Etcd
-from reach_common.events import Event
+from reach_common.store import keys
+from reach_common.store.etcd import Etcd
+from reach_common.wire import events
+from reach_common.wire.events import Event
 
 _BATCH = 20_000
 _BATCH_SECONDS = 0.5

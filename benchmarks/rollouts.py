@@ -8,10 +8,10 @@ import sys
 from dataclasses import dataclass
 
 from agentreach.v1.rollout_pb2 import Rollout, RolloutState, Tally
-from reach_common import rollouts
+from reach_common.policy import rollouts
+from reach_governor.canary_analysis import Decision, judge
 from reach_governor.samples import Samples
-from reach_governor.verdicts import Decision, judge
-from reach_router.governance.bursts import Bursts
+from reach_router.limits.bursts import Bursts
 
 CALLS_PER_SECOND = 100
 

@@ -9,7 +9,8 @@ from time import monotonic
 
 import aiohttp
 
-from agentreach import Client, dial
+from agentreach import Client
+from agentreach.transport import dial
 from benchmarks import payloads, stored, usage
 from benchmarks.cases.base import Case, Target
 from benchmarks.cases.small import BUSY

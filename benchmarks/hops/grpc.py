@@ -10,7 +10,7 @@ from google.protobuf.descriptor_pb2 import FileDescriptorSet
 from google.protobuf.json_format import ParseDict
 from google.protobuf.message_factory import GetMessages
 
-from agentreach import dial
+from agentreach.transport import dial
 from benchmarks.hops import Echo
 
 _FILE = {

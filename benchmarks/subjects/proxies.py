@@ -8,8 +8,8 @@ from pathlib import Path
 import grpc
 import uvloop
 
-from agentreach import dial
 from agentreach.testing.ports import free_port
+from agentreach.transport import dial
 from benchmarks import payloads
 from benchmarks.subjects import debian
 from benchmarks.subjects.base import Connection, Deployment, pid_of, server_command

@@ -3,7 +3,7 @@
 import aiohttp
 import pytest
 
-from agentreach import sessions
+from agentreach.wire import sessions
 from tests.gateway.clients import mcp_client
 from tests.ledger.people import Person, reaches
 from tests.waiting import code_of, eventually, fails

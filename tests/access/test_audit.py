@@ -3,8 +3,8 @@
 import pytest
 
 from agentreach.v1.audit_pb2 import AuditQuery
-from reach_common import audit
-from reach_common.etcd import Etcd
+from reach_common.store import audit
+from reach_common.store.etcd import Etcd
 from tests.agents import HttpAgent
 from tests.ledger.people import Person, pending, reaches
 from tests.waiting import eventually, fails

@@ -6,7 +6,8 @@ import aiohttp
 import grpc
 import pytest
 
-from agentreach import Client, InputRequired, dial
+from agentreach import Client, InputRequired
+from agentreach.transport import dial
 from agentreach.v1.agent_pb2 import AgentDesc
 from agentreach.v1.reach_pb2_grpc import ReachStub
 from tests.waiting import code_of, ends_with, eventually, fails, gathered, metric_reaches

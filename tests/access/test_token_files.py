@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from agentreach import Client, ReachError
-from agentreach.context import Context
+from agentreach.transport.context import Context
 from tests.waiting import eventually, no_call_fails
 
 

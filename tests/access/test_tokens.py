@@ -10,9 +10,9 @@ import pytest
 from agentreach.control import Control
 from agentreach.testing import Stack
 from agentreach.v1.agent_pb2 import AgentDesc
-from reach_common import keys
-from reach_common.etcd import Etcd
-from reach_common.principals import digest
+from reach_common.identity.principals import digest
+from reach_common.store import keys
+from reach_common.store.etcd import Etcd
 from tests.ledger.people import Person, pending
 from tests.waiting import ends_with, eventually, fails
 

@@ -5,9 +5,9 @@ import itertools
 from agentreach.v1.agent_pb2 import AgentDesc
 from agentreach.v1.events_pb2 import Flow
 from agentreach.v1.registry_pb2 import Instance
-from reach_cli.survey import Survey
-from reach_common import descriptions
-from reach_common.policy import Policy
+from reach_cli.survey.model import Survey
+from reach_common.policy import descriptions
+from reach_common.policy.schema import Policy
 
 _ports = itertools.count(1)
 

@@ -11,7 +11,7 @@ import pytest
 
 from agentreach import ReachError
 from agentreach.testing.ports import free_port
-from reach_cli import dev_stack
+from reach_cli.dev import dev_stack
 
 
 async def start(bare, directory, *flags, **environment):

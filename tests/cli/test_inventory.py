@@ -7,7 +7,8 @@ from dataclasses import astuple
 import pytest
 from markdown_it import MarkdownIt
 
-from reach_cli import inventory, sheets
+from reach_cli.render import sheets
+from reach_cli.survey import inventory
 from tests.cli.surveys import flow, instance, survey
 
 

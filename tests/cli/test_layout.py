@@ -4,7 +4,7 @@ import sys
 
 from agentreach.v1.events_pb2 import InFlightResponse, TrafficResponse
 from agentreach.v1.observer_pb2 import OpenCall
-from reach_cli import layout, top
+from reach_cli.render import layout, top
 from tests.cli.surveys import flow
 
 COLUMNS = layout.Columns(("NAME", "N", "NOTE"), figures=("N",), spare=("NOTE",))

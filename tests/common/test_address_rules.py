@@ -5,9 +5,9 @@ from ipaddress import ip_address
 import pytest
 
 from agentreach import ReachError
-from reach_common import guard
-from reach_common.address_rules import AddressRules, Range
-from reach_common.guard import Egress
+from reach_common.net import guard
+from reach_common.net.address_rules import AddressRules, Range
+from reach_common.net.guard import Egress
 
 THIS_HOST = ip_address("10.0.0.9")
 

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 
-from reach_common.approval_rules import needs_approval
+from reach_router.payloads.approval_rules import needs_approval
 
 JSON = "application/json"
 LARGE = "amount > `500`"

@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from reach_common.breaker import Breaker
-from reach_common.policy import CircuitBreaker
+from reach_common.limits.breaker import Breaker
+from reach_common.policy.schema import CircuitBreaker
 
 RULE = CircuitBreaker()
 pauses = st.sampled_from([0, 0.5, 3, 10, 45, 61])

@@ -13,8 +13,8 @@ from aiohttp import web
 from aiohttp.test_utils import TestServer
 from standardwebhooks import Webhook
 
-from reach_common import channels
-from reach_common.channels import DeliveryError, Message, send
+from reach_common.outbound import channels
+from reach_common.outbound.channels import DeliveryError, Message, send
 
 ROBOTS = ["dingtalk", "wecom", "slack"]
 SECRET = "SECret"

@@ -16,7 +16,7 @@ from agentreach.testing import Process, Stack
 from agentreach.testing.certificates import Authority, Certificates
 from agentreach.testing.ports import free_port
 from agentreach.v1.agent_pb2 import AgentDesc
-from reach_common.etcd import Etcd
+from reach_common.store.etcd import Etcd
 from tests.waiting import eventually, fails, metric_reaches, no_call_fails
 
 NAME = Certificates.SERVICE_NAME

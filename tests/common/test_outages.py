@@ -7,8 +7,8 @@ import shutil
 import pytest
 from aetcd import rpc
 
-from agentreach import dial
 from agentreach.testing import Stack
+from agentreach.transport import dial
 from tests.etcd_ahead import start_etcd
 from tests.relay import Relay
 from tests.waiting import code_of, ends_with, eventually, fails, metric_reaches, no_call_fails

@@ -4,7 +4,7 @@ import pytest
 from google.protobuf import json_format
 
 from agentreach.v1.envelope_pb2 import Header
-from reach_common import protobuf_json
+from reach_common.wire import protobuf_json
 
 
 def test_text_passes_and_half_a_surrogate_pair_does_not(monkeypatch):

@@ -12,8 +12,9 @@ from agentreach.testing import Stack
 from agentreach.testing.certificates import Authority
 from agentreach.testing.ports import free_port
 from agentreach.v1.agent_pb2 import AgentDesc
-from reach_common import contexts, dial, guard
-from reach_common.address_rules import AddressRules
+from reach_common import dial
+from reach_common.net import contexts, guard
+from reach_common.net.address_rules import AddressRules
 from tests.ledger.people import Person
 from tests.waiting import eventually, fails
 

@@ -1,7 +1,7 @@
 import pytest
 
 from agentreach.v1.rollout_pb2 import Rollout
-from reach_common import rollouts
+from reach_common.policy import rollouts
 
 
 @pytest.mark.parametrize(

@@ -4,8 +4,8 @@ import pytest
 
 from agentreach import ReachError
 from agentreach.v1.admin_pb2 import Token
-from reach_common.principals import Principal
-from reach_common.shares import Shares
+from reach_common.identity.principals import Principal
+from reach_common.limits.shares import Shares
 
 
 def fill(shares, tenant, name):

@@ -6,7 +6,8 @@ from pathlib import Path
 import pytest
 
 from agentreach.testing import Stack
-from reach_common import etcd, policy
+from reach_common.policy import schema
+from reach_common.store import etcd
 from tests.etcd_ahead import start_etcd
 
 RECORDS = json.loads(Path(__file__).with_name("format-1.json").read_text())
@@ -42,4 +43,4 @@ async def test_services_start_on_records_of_format_1():
 
 def test_a_policy_of_a_later_format_is_refused_by_name():
     with pytest.raises(ValueError, match="format 99"):
-        policy.from_stored(b'{"format": 99, "policy": {}}')
+        schema.from_stored(b'{"format": 99, "policy": {}}')

@@ -8,7 +8,7 @@ from agentreach.testing import Stack
 
 _QUICK_KEEP_ALIVES = """
 from reach_router import __main__
-from reach_router.doors import http_replies
+from reach_router.inbound.http import http_replies
 http_replies.KEEP_ALIVE_SECONDS = 0.2
 __main__.main()
 """

@@ -7,7 +7,7 @@ import psutil
 import pytest
 
 from agentreach import Agent
-from agentreach.framing import ATTACH, DELIVER, SECRET_KEY, WINDOW, streams
+from agentreach.transport.framing import ATTACH, DELIVER, SECRET_KEY, WINDOW, streams
 from tests.agents import SdkAgent
 from tests.relay import Relay
 from tests.waiting import ends_with, eventually, fails

@@ -14,7 +14,7 @@ from tests.waiting import eventually, fails
 _SLOW_TO_LOAD = """
 import asyncio
 from reach_router import __main__
-from reach_router.governance.affinity import Affinity
+from reach_router.limits.affinity import Affinity
 
 async def share_late(*arguments, share=Affinity.share):
     await asyncio.sleep(2)

@@ -13,12 +13,12 @@ from openapi_spec_validator import OpenAPIV31SpecValidator
 from ruamel.yaml import YAML
 
 from agentreach import InputRequired, Rejected, errors
-from agentreach.options import CallOptions
+from agentreach.client.options import CallOptions
 from agentreach.testing import Stack
 from agentreach.v1.agent_pb2 import AgentDesc, Capability
-from reach_common.service import Service
+from reach_common.runtime.service import Service
 from reach_router.__main__ import http_routes
-from reach_router.doors.http import HttpDoor
+from reach_router.inbound.http.api import HttpApi
 from tests.agents import HttpAgent
 from tests.waiting import eventually
 
@@ -80,7 +80,7 @@ def test_it_is_valid():
 
 def test_it_lists_exactly_the_routers_routes():
     router, process = Mock(public_url=""), Mock(health_routes=lambda: Service.health_routes(Mock()))
-    routes = http_routes(process, router, HttpDoor(router, Mock(), "secret", Mock()))
+    routes = http_routes(process, router, HttpApi(router, Mock(), "secret", Mock()))
     # The one for any method says that there is no such route.
     assert {(each.method, re.sub(r":.*}", "}", each.path)) for each in routes if each.method != "*"} == set(OPERATIONS)
 

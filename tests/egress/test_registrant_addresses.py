@@ -7,12 +7,13 @@ import grpc
 import pytest
 from yarl import URL
 
-from agentreach import ReachError, dial
+from agentreach import ReachError
 from agentreach.testing.ports import free_port
+from agentreach.transport import dial
 from agentreach.v1.registry_pb2 import RegisterRequest
 from agentreach.v1.registry_pb2_grpc import RegistryStub
 from agentreach.v1.store_pb2 import InstanceRecord, ServiceRecord
-from reach_common import etcd, keys
+from reach_common.store import etcd, keys
 from tests.waiting import ends_with, eventually, fails
 
 FIX = "agents.NAME.endpoints"

@@ -4,8 +4,8 @@ import asyncio
 import contextlib
 
 from agentreach.v1.store_pb2 import InstanceRecord
-from reach_common.guard import Egress
-from reach_common.secrets import Secrets
+from reach_common.identity.secrets import Secrets
+from reach_common.net.guard import Egress
 from reach_router.adapters import Adapters
 from tests.waiting import eventually
 

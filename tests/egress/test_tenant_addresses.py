@@ -4,8 +4,8 @@ import asyncio
 
 import pytest
 
-from agentreach import dial
 from agentreach.control import Control
+from agentreach.transport import dial
 from agentreach.v1.reach_pb2 import PingRequest, SendRequest
 from agentreach.v1.reach_pb2_grpc import ReachStub
 from tests.waiting import eventually, fails

@@ -2,7 +2,7 @@
 
 import pytest
 
-from reach_router.meaning import Index
+from reach_router.routing.semantic import Index
 
 pytestmark = pytest.mark.timeout(900)  # the first run downloads the model
 

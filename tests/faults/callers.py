@@ -14,9 +14,10 @@ from typing import Any
 import aiohttp
 import grpc
 
-from agentreach import Client, ReachError, dial
-from agentreach.framing import FRAMING
-from agentreach.options import envelope_for
+from agentreach import Client, ReachError
+from agentreach.client.options import envelope_for
+from agentreach.transport import dial
+from agentreach.transport.framing import FRAMING
 from agentreach.v1.frame_pb2 import End, Frame
 from agentreach.v1.reach_pb2 import SendRequest
 from agentreach.v1.reach_pb2_grpc import ReachStub

@@ -12,8 +12,8 @@ from typing import Any
 import aiohttp
 from aiohttp import web
 
-from agentreach import dial
 from agentreach.testing.ports import free_port
+from agentreach.transport import dial
 from tests.faults.history import History
 
 CHANNEL = "desk"

@@ -5,8 +5,8 @@ from typing import Any
 
 import aiohttp
 
-from agentreach import dial
-from agentreach.framing import DELIVER, SEND
+from agentreach.transport import dial
+from agentreach.transport.framing import DELIVER, SEND
 from agentreach.v1 import admin_pb2, governor_pb2, ledger_pb2, registry_pb2, tasks_pb2
 from tests.faults.history import role
 

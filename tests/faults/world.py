@@ -14,10 +14,11 @@ from typing import Any, Literal
 
 import aiohttp
 
-from agentreach import ReachError, dial
+from agentreach import ReachError
 from agentreach.control import Control
 from agentreach.testing import Process, Stack
 from agentreach.testing.ports import free_port
+from agentreach.transport import dial
 from tests.faults import doors
 from tests.faults.agents.work import Setup, read_journals
 from tests.faults.desk import CHANNEL, Desk

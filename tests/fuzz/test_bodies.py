@@ -15,13 +15,15 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 from yarl import URL
 
-from agentreach import ReachError, payloads
-from agentreach.payloads import JSON, MAX_PAYLOAD
-from reach_common.protocols.http import Options
-from reach_router import exact_json, mappings
-from reach_router.adapters import formats, http_streams, messages, url_templates
-from reach_router.adapters.protobuf_bodies import Protobuf, schema_of
+from agentreach import ReachError
+from agentreach.wire import payloads
+from agentreach.wire.payloads import JSON, MAX_PAYLOAD
+from reach_common.policy.protocols.http import Options
+from reach_router.adapters import formats, messages
+from reach_router.adapters.codecs import http_streams, url_templates
+from reach_router.adapters.codecs.protobuf_bodies import Protobuf, schema_of
 from reach_router.failures import Failed
+from reach_router.payloads import exact_json, mappings
 from tests.fuzz.inputs import altered, as_json, damaged, in_linear_time, texts, values
 
 XML = formats.Xml(Options(lists=["b", "a/c"]))

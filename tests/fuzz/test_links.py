@@ -8,14 +8,14 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from agentreach import ReachError
-from agentreach.framing import FRAMING
-from agentreach.framing.calling import CallingLink
-from agentreach.framing.outbox import Batch
-from agentreach.framing.serving import ServingLink
-from agentreach.framing.slices import SLICE
-from agentreach.framing.streams import Stream
-from agentreach.payloads import MAX_PAYLOAD
+from agentreach.transport.framing import FRAMING
+from agentreach.transport.framing.calling import CallingLink
+from agentreach.transport.framing.outbox import Batch
+from agentreach.transport.framing.serving import ServingLink
+from agentreach.transport.framing.slices import SLICE
+from agentreach.transport.framing.streams import Stream
 from agentreach.v1.frame_pb2 import Frame, Progress
+from agentreach.wire.payloads import MAX_PAYLOAD
 from tests.fuzz.inputs import damaged
 
 ids = st.sampled_from([0, 1, 1, 1, 2, 2, 3, 2**64 - 1])

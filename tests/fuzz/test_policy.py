@@ -10,10 +10,10 @@ from hypothesis import strategies as st
 from pydantic import ValidationError
 
 from agentreach import ReachError
-from agentreach.payloads import JSON
+from agentreach.wire.payloads import JSON
 from reach_cli import policy_file
-from reach_common.approval_rules import needs_approval
-from reach_common.policy import Policy, from_stored, to_stored
+from reach_common.policy.schema import Policy, from_stored, to_stored
+from reach_router.payloads.approval_rules import needs_approval
 from tests.fuzz.inputs import altered, as_json, damaged, in_linear_time, numbers, values
 
 POLICY = {

@@ -13,11 +13,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from yarl import URL
 
-from agentreach import ReachError, sessions
-from agentreach.options import CallOptions, envelope_for
+from agentreach import ReachError
+from agentreach.client.options import CallOptions, envelope_for
 from agentreach.v1.agent_pb2 import AgentDesc
 from agentreach.v1.envelope_pb2 import Envelope
-from reach_common import descriptions
+from agentreach.wire import sessions
+from reach_common.policy import descriptions
 from reach_router import request
 from tests.fuzz.inputs import altered, as_json, damaged, texts, values
 from tests.waiting import metric_reaches

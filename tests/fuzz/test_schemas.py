@@ -7,13 +7,15 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 from mcp_types.methods import serialize_server_result
 
-from agentreach import ReachError, exact_json
-from agentreach.listings import listing_entry
+from agentreach import ReachError
 from agentreach.v1.agent_pb2 import AgentDesc
 from agentreach.v1.registry_pb2 import Instance
 from agentreach.v1.store_pb2 import InstanceRecord
-from reach_common import descriptions, records
-from reach_gateway import mcp_tools
+from agentreach.wire import exact_json
+from agentreach.wire.listings import listing_entry
+from reach_common.policy import descriptions
+from reach_common.store import records
+from reach_gateway.mcp import mcp_tools
 from tests.fuzz.inputs import values
 
 KEYWORDS = st.sampled_from(["type", "properties", "required", "anyOf", "items", "$schema", "$defs", "default", "a"])

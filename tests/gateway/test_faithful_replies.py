@@ -7,9 +7,9 @@ import pytest
 from aiohttp import web
 from mcp_types import CallToolResult, TextContent
 
-from agentreach import exact_json
 from agentreach.testing.ports import free_port
-from reach_common import mcp_results
+from agentreach.wire import exact_json
+from reach_common.wire import mcp_results
 from tests.asgi import serving
 from tests.gateway.clients import a2a_client, contents, mcp_client, message, reply, send
 from tests.gateway.far_ends import stock_server

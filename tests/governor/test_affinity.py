@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from reach_common.affinity.replica import Peer, Replica
 from reach_common.affinity.table import Binding, Table
-from reach_router.governance.affinity import IDLE_SECONDS, LIFETIME_SECONDS, Affinity
+from reach_router.limits.affinity import IDLE_SECONDS, LIFETIME_SECONDS, Affinity
 
 OWNER = ("default", "caller")
 

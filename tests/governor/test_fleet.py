@@ -1,4 +1,4 @@
-"""Routers' real gates and the governor's real fleet, joined by messages that arrive in any order of turns."""
+"""Routers' real limiters and the governor's real fleet, joined by messages that arrive in any order of turns."""
 
 import itertools
 from collections import deque
@@ -8,12 +8,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from agentreach.v1.governor_pb2 import GovernRequest
-from reach_common.policy import RateLimit
+from reach_common.policy.schema import RateLimit
 from reach_governor.fleet import Fleet
-from reach_router.governance.queues import WaitingRoom
-from reach_router.governance.quota import Quota
-from reach_router.governance.slots import Slots
-from reach_router.governance.uplink import Uplink
+from reach_router.limits.concurrency import ConcurrencyLimiter
+from reach_router.limits.queues import QueueBudget
+from reach_router.limits.rate import RateLimiter
+from reach_router.limits.uplink import Uplink
 
 ROUTERS = 3
 steps = st.lists(
@@ -49,7 +49,7 @@ class Router:
         self.world = world
         self.uplink = Uplink(lambda: ROUTERS)
         self.uplink.linked = True
-        self.gate = make_gate(WaitingRoom(10_000, 10_000), self.uplink)
+        self.gate = make_gate(QueueBudget(10_000, 10_000), self.uplink)
         self.running, self.sent, self.answers = [], deque(), deque()
 
     def call(self):
@@ -95,7 +95,7 @@ class World:
     def __init__(self):
         self.now, self.admissions, self.fleet = 1000.0, [], Fleet()
         self.fleet.finish_learning(self.now)
-        self.clock = mock.patch("reach_router.governance.quota.monotonic", lambda: self.now)
+        self.clock = mock.patch("reach_router.limits.rate.monotonic", lambda: self.now)
 
     def start(self, make_gate):
         self.routers = [Router(self, make_gate) for _ in range(ROUTERS)]
@@ -108,7 +108,7 @@ class World:
 
 
 def quota(rate, burst):
-    return lambda room, uplink: Quota(room, uplink, "key", "name", RateLimit(per_second=rate, burst=burst))
+    return lambda room, uplink: RateLimiter(room, uplink, "key", "name", RateLimit(per_second=rate, burst=burst))
 
 
 @given(st.sampled_from([0.2, 5, 300]), st.sampled_from([1, 4, 30]), steps)
@@ -136,7 +136,7 @@ def test_one_busy_router_or_several_use_the_whole_rate(limit, busy):
 @given(st.integers(1, 7), steps)
 def test_slots_are_never_overfilled_and_every_call_gets_one(limit, steps):
     def slots(room, uplink):
-        gate = Slots(room, uplink, "key", "name")
+        gate = ConcurrencyLimiter(room, uplink, "key", "name")
         gate.configure(limit, 1)
         return gate
 

@@ -4,9 +4,9 @@ import pytest
 
 from agentreach.v1.rollout_pb2 import ROLLOUT_STATE_RUNNING, Rollout, Tally
 from benchmarks.rollouts import TROUBLES, Trouble, Version, simulate
+from reach_governor.canary_analysis import Decision, judge
 from reach_governor.samples import Samples
-from reach_governor.verdicts import Decision, judge
-from reach_router.governance.bursts import Bursts
+from reach_router.limits.bursts import Bursts
 
 
 def outcomes(old, new, runs, *trouble):

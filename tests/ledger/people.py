@@ -6,7 +6,7 @@ import json
 import pytest
 
 from agentreach import ApprovalPending, Client
-from agentreach.replicas import Replicas
+from agentreach.transport.replicas import Replicas
 from agentreach.v1 import tasks_pb2
 from agentreach.v1.tasks_pb2_grpc import TasksStub
 from tests.waiting import eventually, metric_reaches

@@ -5,13 +5,13 @@ import contextlib
 import itertools
 import secrets
 
-from agentreach import dial
+from agentreach.transport import dial
 from agentreach.v1 import ledger_pb2 as wire
 from agentreach.v1.envelope_pb2 import Envelope
 from agentreach.v1.ledger_pb2_grpc import LedgerStub
 from agentreach.v1.store_pb2 import ServiceRecord
-from reach_common import keys
-from reach_common.etcd import Etcd
+from reach_common.store import keys
+from reach_common.store.etcd import Etcd
 from tests.waiting import eventually
 
 

@@ -3,7 +3,8 @@
 import pytest
 from aiohttp import web
 
-from agentreach import InputRequired, Rejected, exact_json
+from agentreach import InputRequired, Rejected
+from agentreach.wire import exact_json
 from tests.cli.conftest import Command
 from tests.ledger.people import pending
 from tests.waiting import eventually, fails

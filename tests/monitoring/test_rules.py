@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from reach_common.events import FAILURES
+from reach_common.wire.events import FAILURES
 from tests.prometheus import MONITORING, program, shipped
 
 CASES = Path(__file__).with_name("rule_cases.yml")

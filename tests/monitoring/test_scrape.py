@@ -5,13 +5,13 @@ from types import SimpleNamespace
 
 from prometheus_client.parser import text_string_to_metric_families
 
-from reach_common import exposition
-from reach_router.records import Records
-from reach_router.table_changes import MAX_AGENTS, TableChanges
+from reach_common.runtime import exposition
+from reach_router.routing.table_changes import MAX_AGENTS, TableChanges
+from reach_router.telemetry.call_metrics import CallMetrics
 
 
 async def test_a_scrape_takes_turns_with_calls():
-    records, turns = Records(), 0
+    records, turns = CallMetrics(), 0
     for number in range(500):
         records.add(("t", f"caller-{number}", "库存", "agent", "v1", "agent"), "OK", 0.01, 1)
     rendering = asyncio.create_task(exposition.render(records.metrics()))
@@ -28,7 +28,7 @@ async def test_a_scrape_takes_turns_with_calls():
 
 
 async def test_a_scrape_reads_back_as_what_was_counted():
-    records, odd = Records(), 'a"{0}\\\n库存'
+    records, odd = CallMetrics(), 'a"{0}\\\n库存'
     for code, seconds, attempts in [("OK", 0.25, 1), ("OK", 2, 3), ("TIMEOUT", 4000, 1)]:
         records.add(("t", odd, "c", "agent", "v1", "agent"), code, seconds, attempts)
     families = text_string_to_metric_families((await exposition.render(records.metrics())).decode())

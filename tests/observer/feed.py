@@ -8,13 +8,13 @@ import time
 
 import msgspec
 
-from agentreach.replicas import Replicas
+from agentreach.transport.replicas import Replicas
 from agentreach.v1.observer_pb2 import RecordRequest
 from agentreach.v1.observer_pb2_grpc import ObserverStub
 from agentreach.v1.store_pb2 import ServiceRecord
-from reach_common import keys
-from reach_common.etcd import Etcd
-from reach_common.events import Event
+from reach_common.store import keys
+from reach_common.store.etcd import Etcd
+from reach_common.wire.events import Event
 
 
 def event(capability, ago=0, seconds=0.1, **fields):

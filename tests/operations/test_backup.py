@@ -11,8 +11,8 @@ from pathlib import Path
 import pytest
 
 from agentreach.testing import Stack, programs
-from reach_common import keys
-from reach_common.etcd import Etcd
+from reach_common.store import keys
+from reach_common.store.etcd import Etcd
 from reach_ledger import migrations
 from tests.agents import HttpAgent
 from tests.ledger.people import Person, pending

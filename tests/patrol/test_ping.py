@@ -9,12 +9,12 @@ import psutil
 import pytest
 
 from agentreach.control import Control
-from agentreach.replicas import Replicas
 from agentreach.testing.ports import free_port
+from agentreach.transport.replicas import Replicas
 from agentreach.v1.agent_pb2 import AgentDesc
 from agentreach.v1.reach_pb2 import PingRequest
 from agentreach.v1.reach_pb2_grpc import ReachStub
-from reach_router.doors.ping import AT_ONCE
+from reach_router.inbound.ping import AT_ONCE
 from tests.agents import HttpAgent
 from tests.waiting import eventually, fails
 

@@ -6,8 +6,9 @@ import json
 import grpc
 import pytest
 
-from agentreach import ReachError, dial
+from agentreach import ReachError
 from agentreach.control import Control
+from agentreach.transport import dial
 from agentreach.v1 import admin_pb2, agent_pb2, governor_pb2, reach_pb2, registry_pb2
 from tests.waiting import fails
 

@@ -5,8 +5,8 @@ import asyncio
 import pytest
 
 from agentreach.testing.ports import free_port
-from reach_common import keys
-from reach_common.etcd import Etcd
+from reach_common.store import keys
+from reach_common.store.etcd import Etcd
 from tests.relay import Relay
 from tests.waiting import ends_with, eventually, fails
 

@@ -6,15 +6,15 @@ import sys
 
 import pytest
 
-from agentreach import dial
 from agentreach.control import Control
 from agentreach.testing import Stack
 from agentreach.testing.ports import free_port
+from agentreach.transport import dial
 from agentreach.v1.agent_pb2 import AgentDesc
 from agentreach.v1.registry_pb2 import DrainRequest
 from agentreach.v1.registry_pb2_grpc import RegistryStub
-from reach_common import keys
-from reach_common.etcd import Etcd
+from reach_common.store import keys
+from reach_common.store.etcd import Etcd
 from tests.agents import HttpAgent
 from tests.waiting import eventually, fails, metric_reaches
 

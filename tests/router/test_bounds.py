@@ -6,9 +6,10 @@ import json
 
 import pytest
 
-from agentreach import ReachError, Rejected, dial
-from agentreach.framing.outbox import Outbox
+from agentreach import ReachError, Rejected
 from agentreach.testing import Stack
+from agentreach.transport import dial
+from agentreach.transport.framing.outbox import Outbox
 from agentreach.v1.frame_pb2 import Frame
 from agentreach.v1.reach_pb2 import SendRequest
 from agentreach.v1.reach_pb2_grpc import ReachStub

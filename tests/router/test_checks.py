@@ -6,8 +6,9 @@ import re
 import pytest
 from aiohttp import web
 
-from agentreach import ApprovalPending, InputRequired, Rejected, exact_json
+from agentreach import ApprovalPending, InputRequired, Rejected
 from agentreach.control import Control
+from agentreach.wire import exact_json
 from tests.ledger.people import Person
 from tests.waiting import eventually, fails, gathered
 

@@ -3,8 +3,8 @@
 import pytest
 
 from agentreach import ReachError
-from reach_common.systems import ErrorRule
-from reach_router import error_rules, mappings
+from reach_common.policy.systems import ErrorRule
+from reach_router.payloads import error_rules, mappings
 
 JSON = "application/json"
 

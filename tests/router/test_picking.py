@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from reach_router.hashing import Rotation
+from reach_router.routing.hashing import Rotation
 from tests.waiting import eventually, fails
 
 

@@ -18,14 +18,14 @@ from agentreach.v1.admin_pb2 import Token
 from agentreach.v1.envelope_pb2 import Envelope
 from agentreach.v1.frame_pb2 import RAN_NO, RAN_YES, End, Progress
 from agentreach.v1.store_pb2 import InstanceRecord
-from reach_common import keys
-from reach_common.directory import Directory
-from reach_common.mirror import Mirror
-from reach_common.policy import Policy
-from reach_common.principals import Principal
+from reach_common.identity.principals import Principal
+from reach_common.policy.schema import Policy
+from reach_common.store import keys
+from reach_common.store.cluster_state import ClusterState
+from reach_common.store.watch_cache import WatchCache
 from reach_router.failures import Failure, Fault
+from reach_router.inbound.task_runner import TaskRunner
 from reach_router.ledger.link import LedgerLink
-from reach_router.ledger.tasks import TaskRunner
 from reach_router.pipeline import driver
 from reach_router.pipeline.call import Call
 from reach_router.router import Router
@@ -53,8 +53,8 @@ class Timers(dict):
 class Ledger(LedgerLink):
     """The real link, whose operations are carried out in memory when the test commits them."""
 
-    def __init__(self, directory):
-        super().__init__(directory)
+    def __init__(self, cluster):
+        super().__init__(cluster)
         self.linked = True
         self.claims, self.tasks, self.due, self.open, self.approved = {}, {}, [], {}, set()
 
@@ -165,13 +165,13 @@ class World:
         self.can_rejoin, self.policy, self.revisions = can_rejoin, dict(policy), itertools.count(1)
         capability = {"id": "c", "idempotent": idempotent}
         self.agent = {"name": "a", "max_concurrency": slots or None, "capabilities": [capability]}
-        mirror = Mirror(None)
-        mirror.catch_up = mock.AsyncMock()
-        self.directory = Directory(mirror)
-        self.directory.principals[CALLER.digest] = CALLER
-        self.router = Router(SETTINGS, self.directory, self, lambda: self.now)
-        self.router.alarms = self.timers = Timers()
-        self.router.ledger = self.ledger = Ledger(self.directory)
+        etcd_cache = WatchCache(None)
+        etcd_cache.catch_up = mock.AsyncMock()
+        self.cluster = ClusterState(etcd_cache)
+        self.cluster.principals[CALLER.digest] = CALLER
+        self.router = Router(SETTINGS, self.cluster, self, lambda: self.now)
+        self.router.timers = self.timers = Timers()
+        self.router.ledger = self.ledger = Ledger(self.cluster)
         self.pipeline = driver.Pipeline(self.router)
         self.runner = TaskRunner(self.pipeline, 10)
         self.apply()
@@ -204,15 +204,15 @@ class World:
         return self.ends.setdefault(call_id, End())
 
     def apply(self):
-        self.directory.policies["default"] = Policy(capabilities={"c": self.policy})
-        self.directory.policy_revisions["default"] = next(self.revisions)
-        for listener in self.directory.policy_listeners:
+        self.cluster.policies["default"] = Policy(capabilities={"c": self.policy})
+        self.cluster.policy_revisions["default"] = next(self.revisions)
+        for listener in self.cluster.policy_listeners:
             listener("default")
 
     def join(self, number):
         key = keys.instance("default", str(number % 3))
-        self.router.snapshot.add(key, InstanceRecord(instance={"instance_id": key, "agent": self.agent}))
-        self.instances.append(self.router.snapshot.instances[key])
+        self.router.table.add(key, InstanceRecord(instance={"instance_id": key, "agent": self.agent}))
+        self.instances.append(self.router.table.instances[key])
 
     def call(self, kind, number, **meta):
         call_id = len(self.calls)
@@ -240,7 +240,7 @@ class World:
         elif event == "join":
             self.join(number)
         elif event == "leave":
-            self.router.snapshot.remove(keys.instance("default", str(number % 3)))
+            self.router.table.remove(keys.instance("default", str(number % 3)))
         elif event in ("gate", "limit"):
             key, value = ("approval", {}) if event == "gate" else ("max_concurrency", 1 + number % 3)
             if self.policy.pop(key, None) is None:
@@ -276,7 +276,7 @@ class World:
         while self.timers and self.timers[timer := min(self.timers, key=self.timers.get)] <= until:
             self.now = max(self.now, self.timers[timer])
             self.timers.clear(timer)
-            timer.wake()
+            timer.on_timeout()
             await settled()
             if commits:
                 await self.happen("commit")

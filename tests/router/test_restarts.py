@@ -5,8 +5,8 @@ from collections import Counter
 
 import pytest
 
-from agentreach.replicas import Replicas
 from agentreach.testing import Stack
+from agentreach.transport.replicas import Replicas
 from agentreach.v1.registry_pb2 import ListRequest
 from agentreach.v1.registry_pb2_grpc import RegistryStub
 from tests.waiting import code_of, eventually, fails, metric_reaches, no_call_fails

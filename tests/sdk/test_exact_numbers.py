@@ -14,8 +14,9 @@ from hypothesis import strategies as st
 from pydantic import BaseModel, ConfigDict, Field
 from pydantic_core import to_json
 
-from agentreach import ReachError, payloads
-from agentreach.handlers import Handler
+from agentreach import ReachError
+from agentreach.agent.handlers import Handler
+from agentreach.wire import payloads
 
 LONG = ["1.000000000000000001", "9007199254740993.0", "1e400", "-1E+400", "1e-400", "3e-324", "1e" + "9" * 30]
 numbers = st.from_regex(r"-?(0|[1-9][0-9]{0,19})(\.[0-9]{1,20})?([eE][+-]?[0-9]{1,3})?", fullmatch=True)

@@ -8,13 +8,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from agentreach import dial
-from agentreach.framing import SEND, slices, streams
-from agentreach.framing.calling import CallingLink
-from agentreach.framing.link import Link
-from agentreach.framing.outbox import Batch, Outbox
-from agentreach.framing.serving import ServingLink
-from agentreach.framing.slices import LONG_SLICE, SLICE
+from agentreach.transport import dial
+from agentreach.transport.framing import SEND, slices, streams
+from agentreach.transport.framing.calling import CallingLink
+from agentreach.transport.framing.link import Link
+from agentreach.transport.framing.outbox import Batch, Outbox
+from agentreach.transport.framing.serving import ServingLink
+from agentreach.transport.framing.slices import LONG_SLICE, SLICE
 from tests.waiting import eventually
 
 NOISE = random.Random(1).randbytes(4 * SLICE)

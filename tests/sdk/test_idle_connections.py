@@ -5,7 +5,7 @@ import asyncio
 import grpc
 import pytest
 
-from agentreach import dial
+from agentreach.transport import dial
 
 READY = grpc.ChannelConnectivity.READY
 

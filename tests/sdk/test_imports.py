@@ -15,7 +15,7 @@ before = set(sys.modules)
 print(*set(sys.modules) - before)
 """
 LIBRARIES = {"agentreach", "google", "grpc", "pydantic_core", "typing_extensions"}
-AGENT_SIDE = {f"agentreach.{name}" for name in ("agent", "deliveries", "framing.serving", "handlers", "runs")}
+AGENT_SIDE = {f"agentreach.{name}" for name in ("agent", "agent.deliveries", "transport.framing.serving", "agent.runs")}
 
 
 def loaded_by(statement, base="import grpc"):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from agentreach.run_table import MAX_ANSWERS, MAX_BYTES, Answer, RunTable
+from agentreach.agent.run_table import MAX_ANSWERS, MAX_BYTES, Answer, RunTable
 from agentreach.v1.frame_pb2 import RAN_YES
 
 

@@ -7,11 +7,12 @@ from datetime import datetime
 import pytest
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 
-from agentreach import ReachError, Tls, dial
-from agentreach.context import Context
-from agentreach.replicas import Replicas
+from agentreach import ReachError, Tls
 from agentreach.testing.certificates import Authority
 from agentreach.testing.ports import free_port
+from agentreach.transport import dial
+from agentreach.transport.context import Context
+from agentreach.transport.replicas import Replicas
 from tests.waiting import fails
 
 NAME = "server.reach.test"

@@ -6,10 +6,10 @@ import sys
 from pathlib import Path
 
 import grpc
+from agentreach.context import Context
 from google.protobuf.json_format import MessageToDict
 
 import agentreach
-from agentreach.context import Context
 from agentreach.v1 import agent_pb2, reach_pb2, reach_pb2_grpc, registry_pb2, registry_pb2_grpc, store_pb2
 
 name, new, url, stored = sys.argv[1:]

@@ -9,16 +9,16 @@ import json
 import sys
 from pathlib import Path
 
+from agentreach.listings import listing_entry, to_dict
 from pydantic import BaseModel
 
 from agentreach import ReachError
-from agentreach.listings import listing_entry, to_dict
 from agentreach.testing import Stack
 from agentreach.v1.agent_pb2 import AgentDesc
 from reach_common import etcd, keys
 from tests.agents import HttpAgent
+from tests.upgrade.recorded import TOKEN, nested
 
-TOKEN = "token-of-the-stored-format-fixture"
 SCHEMA = {"type": "object", "properties": {"sku": {"type": "string"}, "count": {"maximum": 2.5}}, "required": ["sku"]}
 OPTIONS = {"path": "/stock/{sku}", "query": {"limit": 10}}
 
@@ -30,13 +30,6 @@ class Order(BaseModel):
 
 class Budget(BaseModel):
     limit: float = float("inf")
-
-
-def nested(depth):
-    inner = {"type": "string"}
-    for _ in range(depth):
-        inner = {"type": "object", "properties": {"next": inner}}
-    return {"anyOf": [inner]}
 
 
 def register(control, url, name, schema, **fields):

@@ -10,7 +10,7 @@ import pytest
 from aiohttp import web
 from pydantic import BaseModel
 
-from reach_common import etcd, keys
+from reach_common.store import etcd, keys
 from tests.agents import HttpAgent
 from tests.waiting import eventually
 

@@ -10,15 +10,15 @@ from aiohttp import web
 
 from agentreach import ReachError
 from agentreach.control import Control
-from agentreach.listings import listing_entry, to_dict
 from agentreach.testing import Stack
 from agentreach.v1.rollout_pb2 import ROLLOUT_STATE_RUNNING, Rollout
 from agentreach.v1.store_pb2 import PolicyHead
-from reach_common import etcd, keys
+from agentreach.wire.listings import listing_entry, to_dict
+from reach_common.store import etcd, keys
 from tests.agents import HttpAgent
 from tests.etcd_ahead import start_etcd
 from tests.gateway.clients import mcp_client
-from tests.upgrade import record
+from tests.upgrade import recorded
 from tests.waiting import eventually, fails
 
 FIXTURE = Path(__file__).with_name("etcd-0.1.0.json").read_text()
@@ -49,7 +49,7 @@ def fixture(server):
 
 @pytest.fixture(scope="module")
 async def stack(fixture):
-    stack = Stack(gateways=1, observers=1, settings={"admin_token": record.TOKEN})
+    stack = Stack(gateways=1, observers=1, settings={"admin_token": recorded.TOKEN})
     await start_etcd(stack)
     await store(stack, {key: bytes.fromhex(value) for key, value in fixture["records"].items()})
     async with stack:
@@ -86,8 +86,8 @@ async def test_agents_with_bad_schemas_serve_calls(reach, name):
 async def test_agents_with_bad_schemas_are_listed(stack, http):
     async with mcp_client(stack.gateways[0], stack.token, "legacy") as client:
         schemas = {tool.name: tool.input_schema for tool in (await client.list_tools()).tools}
-    assert schemas["deep"]["anyOf"] == record.nested(15)["anyOf"]
-    assert schemas["deep-system"]["anyOf"] == record.nested(20)["anyOf"]
+    assert schemas["deep"]["anyOf"] == recorded.nested(15)["anyOf"]
+    assert schemas["deep-system"]["anyOf"] == recorded.nested(20)["anyOf"]
     assert schemas["endless"]["properties"] == {"limit": {"title": "Limit", "type": "number"}}
     assert schemas["listed"] == schemas["odd-system"] == {"type": "object"}
     assert (await http.get(f"{stack.gateways[0]}/a2a/listed/.well-known/agent-card.json")).status == 200

@@ -5,8 +5,9 @@ import io
 import pkgutil
 import sys
 
-from reach_cli import commands, output
+from reach_cli import commands
 from reach_cli.app import app
+from reach_cli.render import output
 
 
 def main() -> None:

@@ -9,19 +9,21 @@ from typing import Any
 
 from yarl import URL
 
-from agentreach import ReachError, schemas
+from agentreach import ReachError
 from agentreach.control import Control
-from agentreach.listings import capability_document
 from agentreach.v1.agent_pb2 import AgentDesc
 from agentreach.v1.registry_pb2 import Instance
 from agentreach.v1.store_pb2 import InstanceRecord
-from reach_cli import output
-from reach_common import names, protocols
-from reach_common.auth import Auth
-from reach_common.secrets import Secrets
+from agentreach.wire import schemas
+from agentreach.wire.listings import capability_document
+from reach_cli.render import output
+from reach_common import names
+from reach_common.identity.secrets import Secrets
+from reach_common.policy import protocols
+from reach_common.policy.auth import Auth
+from reach_router.adapters.attachments import Attachments
+from reach_router.adapters.auth.credentials import Credentials
 from reach_router.adapters.context import Context, Sessions
-from reach_router.adapters.credentials import Credentials
-from reach_router.attachments import Attachments
 from reach_router.failures import Failed
 
 _SECONDS = 20

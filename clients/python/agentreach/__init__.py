@@ -30,39 +30,39 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
-    from agentreach.agent import Agent
-    from agentreach.call_context import CallContext, SyncCallContext
-    from agentreach.calls import Stream
-    from agentreach.client import Client
+    from agentreach.agent.agent import Agent
+    from agentreach.agent.call_context import CallContext, SyncCallContext
+    from agentreach.client.async_client import Client
+    from agentreach.client.calls import Stream
+    from agentreach.client.options import CallOptions
+    from agentreach.client.sync_client import SyncClient, SyncStream, SyncTask
+    from agentreach.client.tasks import Restart, Task, TaskRestarted
     from agentreach.errors import ApprovalPending, InputRequired, ReachError, Rejected, Retryable
-    from agentreach.options import CallOptions
-    from agentreach.replies import Progress, Reply
-    from agentreach.sync_client import SyncClient, SyncStream, SyncTask
-    from agentreach.tasks import Restart, Task, TaskRestarted
-    from agentreach.tls import Tls
+    from agentreach.transport.tls import Tls
+    from agentreach.wire.replies import Progress, Reply
 else:
     # Hidden from type checkers, to which `__getattr__` would make any misspelt name look right.
     _MODULES = {
-        "Agent": "agent",
+        "Agent": "agent.agent",
         "ApprovalPending": "errors",
-        "CallContext": "call_context",
-        "CallOptions": "options",
-        "Client": "client",
+        "CallContext": "agent.call_context",
+        "CallOptions": "client.options",
+        "Client": "client.async_client",
         "InputRequired": "errors",
-        "Progress": "replies",
+        "Progress": "wire.replies",
         "ReachError": "errors",
         "Rejected": "errors",
-        "Reply": "replies",
-        "Restart": "tasks",
+        "Reply": "wire.replies",
+        "Restart": "client.tasks",
         "Retryable": "errors",
-        "Stream": "calls",
-        "SyncCallContext": "call_context",
-        "SyncClient": "sync_client",
-        "SyncStream": "sync_client",
-        "SyncTask": "sync_client",
-        "Task": "tasks",
-        "TaskRestarted": "tasks",
-        "Tls": "tls",
+        "Stream": "client.calls",
+        "SyncCallContext": "agent.call_context",
+        "SyncClient": "client.sync_client",
+        "SyncStream": "client.sync_client",
+        "SyncTask": "client.sync_client",
+        "Task": "client.tasks",
+        "TaskRestarted": "client.tasks",
+        "Tls": "transport.tls",
     }
 
     def __getattr__(name: str) -> object:

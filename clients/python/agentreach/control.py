@@ -5,11 +5,10 @@ import secrets
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
-from agentreach import exact_json
-from agentreach.context import Addresses, Context
-from agentreach.replicas import BlockingReplicas
-from agentreach.tls import Tls
-from agentreach.tokens import Given
+from agentreach.transport.context import Addresses, Context
+from agentreach.transport.replicas import BlockingReplicas
+from agentreach.transport.tls import Tls
+from agentreach.transport.tokens import Given
 from agentreach.v1 import admin_pb2 as admin
 from agentreach.v1 import registry_pb2 as registry
 from agentreach.v1.admin_pb2_grpc import AdminStub
@@ -17,6 +16,7 @@ from agentreach.v1.agent_pb2 import AgentDesc
 from agentreach.v1.audit_pb2 import AuditQuery, AuditRecord
 from agentreach.v1.registry_pb2_grpc import RegistryStub
 from agentreach.v1.rollout_pb2 import Rollout
+from agentreach.wire import exact_json
 
 _TIMEOUT_SECONDS = 10.0
 

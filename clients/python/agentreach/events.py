@@ -5,13 +5,13 @@ from typing import Any, Self
 
 from google.protobuf.message import Message
 
-from agentreach.context import Addresses, Context
-from agentreach.listings import to_dict
-from agentreach.replicas import BlockingReplicas
-from agentreach.tls import Tls
-from agentreach.tokens import Given
+from agentreach.transport.context import Addresses, Context
+from agentreach.transport.replicas import BlockingReplicas
+from agentreach.transport.tls import Tls
+from agentreach.transport.tokens import Given
 from agentreach.v1 import events_pb2 as wire
 from agentreach.v1.events_pb2_grpc import EventsStub
+from agentreach.wire.listings import to_dict
 
 _TIMEOUT_SECONDS = 30.0
 

@@ -8,19 +8,28 @@ import sys
 import threading
 from contextlib import AbstractContextManager
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 if TYPE_CHECKING:
     from opentelemetry.context import Context
     from opentelemetry.sdk.trace import TracerProvider
     from opentelemetry.trace import Span
 
-    from agentreach.call_context import Request
+    from agentreach.v1.envelope_pb2 import Envelope
 
 log = logging.getLogger("agentreach")
 
+
+class Served(Protocol):
+    @property
+    def envelope(self) -> "Envelope": ...
+
+    @property
+    def trace_id(self) -> str: ...
+
+
 # The call that this task or thread serves.
-serving: "ContextVar[Request | None]" = ContextVar("agentreach.serving", default=None)
+serving: ContextVar[Served | None] = ContextVar("agentreach.serving", default=None)
 _API = "opentelemetry.trace"
 _FAREWELL_SECONDS = 2.0
 
@@ -110,16 +119,16 @@ def context_below(trace_id: str, span_id: str, sampled: bool = True, tracestate:
     return trace.set_span_in_context(trace.NonRecordingSpan(parent), context.Context())
 
 
-def handler_span(request: "Request") -> "AbstractContextManager[Span]":
+def handler_span(request: Served) -> "AbstractContextManager[Span]":
     from opentelemetry import trace
 
-    meta = request.envelope.meta
+    header, meta = request.envelope.header, request.envelope.meta
     _, trace_id, span_id, _ = meta.traceparent.split("-")
     return trace.get_tracer("agentreach").start_as_current_span(
-        f"handle {request.capability}",
+        f"handle {header.target_capability}",
         context_below(trace_id, span_id, tracestate=meta.tracestate),
         trace.SpanKind.SERVER,
-        {"reach.source": request.source, "reach.capability": request.capability},
+        {"reach.source": header.source_agent, "reach.capability": header.target_capability},
     )
 
 

@@ -1,4 +1,4 @@
-"""The one place where services open HTTP, WebSocket and AMQP connections. gRPC's twin is agentreach.dial."""
+"""The one place where services open HTTP, WebSocket and AMQP connections. gRPC's twin is agentreach.transport.dial."""
 
 import asyncio
 import contextlib
@@ -10,10 +10,11 @@ from typing import TYPE_CHECKING, Any, Literal
 import aiohttp
 from yarl import URL
 
-from agentreach import handshakes, payloads
-from agentreach.tls import Pem, default, is_loopback
-from reach_common import contexts, guard
-from reach_common.guard import Egress
+from agentreach.transport import handshakes
+from agentreach.transport.tls import Pem, default, is_loopback
+from agentreach.wire import payloads
+from reach_common.net import contexts, guard
+from reach_common.net.guard import Egress
 
 if TYPE_CHECKING:
     from aio_pika.abc import AbstractConnection

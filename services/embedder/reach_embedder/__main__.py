@@ -10,9 +10,9 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 from pydantic import Field, SecretStr
 
-from agentreach import dial
-from reach_common import host
-from reach_common.settings import Address, HostSettings
+from agentreach.transport import dial
+from reach_common.runtime import host
+from reach_common.runtime.settings import Address, HostSettings
 
 
 class Settings(HostSettings):

@@ -4,7 +4,7 @@ import importlib.util
 import sys
 from collections.abc import Sequence
 
-from reach_common import host
+from reach_common.runtime import host
 from reach_gateway.settings import Settings
 
 

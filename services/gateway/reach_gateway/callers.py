@@ -8,11 +8,11 @@ from time import monotonic
 from typing import Any
 
 from agentreach import Client, ReachError
-from agentreach.replicas import Replicas
+from agentreach.transport.replicas import Replicas
 from agentreach.v1.reach_pb2 import CatalogEntry, CatalogRequest
 from agentreach.v1.reach_pb2_grpc import ReachStub
 from agentreach.v1.tasks_pb2_grpc import TasksStub
-from reach_common.revocable import Revocable
+from reach_common.identity.revocable import Revocable
 
 _RPC_SECONDS = 15.0
 # Routers check the token of each call anyway. This bounds how long a revoked one keeps a request open.

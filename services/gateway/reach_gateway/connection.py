@@ -2,8 +2,8 @@
 
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
-from agentreach.framing import STEP_BYTES
-from reach_common.connections import Wait, Waiting, Watched
+from agentreach.transport.framing import STEP_BYTES
+from reach_common.runtime.connections import Wait, Waiting, Watched
 
 
 class Connection(Watched, H11Protocol):

@@ -14,15 +14,16 @@ from starlette.applications import Starlette
 from starlette.routing import Mount, Route
 from yarl import URL
 
-from agentreach.context import split_addresses
-from reach_common import contexts, protobuf_json
-from reach_common.connections import PATIENCE, Wait
-from reach_common.host import Host
-from reach_gateway import a2a_door
+from agentreach.transport.context import split_addresses
+from reach_common.net import contexts
+from reach_common.runtime.connections import PATIENCE, Wait
+from reach_common.runtime.host import Host
+from reach_common.wire import protobuf_json
+from reach_gateway.a2a.server import routes as a2a_routes
 from reach_gateway.callers import Callers
 from reach_gateway.connection import Connection
-from reach_gateway.entrance import MAX_BODY_BYTES, Entrance
-from reach_gateway.mcp_door import McpDoor
+from reach_gateway.inbound import MAX_BODY_BYTES, InboundChecks
+from reach_gateway.mcp.server import McpServer
 from reach_gateway.settings import Settings
 
 
@@ -42,9 +43,9 @@ async def serve(gateway: Host[Settings]) -> None:
     gateway.exits.push_async_callback(callers.close)
     gateway.metrics.append(lambda: [GaugeMetricFamily("reach_gateway_clients", "Tokens with a client", len(callers))])
 
-    mcp = McpDoor()
+    mcp = McpServer()
     gateway.spawn(mcp.run())
-    routes = [Route("/mcp", mcp), *a2a_door.routes(settings.gateway_url)]
+    routes = [Route("/mcp", mcp), *a2a_routes(settings.gateway_url)]
     public, own = URL(settings.gateway_url or ""), URL(f"//{settings.listen}")
     # A proxy may or may not strip the prefix.
     mounts = [Mount(prefix, routes=routes)] if (prefix := public.path.rstrip("/")) else []
@@ -53,7 +54,9 @@ async def serve(gateway: Host[Settings]) -> None:
     hosts = filter(None, (public.raw_host, own.raw_host, *split_addresses(settings.allowed_hosts)))
     server = _Server(
         uvicorn.Config(
-            Entrance(RequestBodyLimitMiddleware(doors, MAX_BODY_BYTES), callers, hosts, settings.max_connections // 2),
+            InboundChecks(
+                RequestBodyLimitMiddleware(doors, MAX_BODY_BYTES), callers, hosts, settings.max_connections // 2
+            ),
             http=type("Connection", (Connection,), {"watcher": gateway.connections}),
             lifespan="off",
             ws="none",

@@ -5,7 +5,7 @@ from typing import Annotated
 from pydantic import AfterValidator, Field
 
 from reach_common.names import check_url
-from reach_common.settings import Address, Addresses, HostSettings
+from reach_common.runtime.settings import Address, Addresses, HostSettings
 
 
 class Settings(HostSettings):

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 
 from agentreach.v1.governor_pb2_grpc import add_GovernorServicer_to_server
 from agentreach.v1.store_pb2 import ServiceRecord
-from reach_common import host, keys, presence, service
-from reach_common.durable import Durable
-from reach_common.settings import Address, ServiceSettings
+from reach_common.runtime import host, service
+from reach_common.runtime.settings import Address, ServiceSettings
+from reach_common.store import keys, service_registration
+from reach_common.store.durable import Durable
 from reach_governor.rollouts import Rollouts
 from reach_governor.servicer import GovernorServicer
 
@@ -23,17 +24,17 @@ class Settings(ServiceSettings):
 
 async def assemble(governor: service.Service[Settings]) -> None:
     record = ServiceRecord(address=governor.address, secret=secrets.token_urlsafe(24))
-    rollouts = Rollouts(governor.directory, Durable(governor.etcd, governor.mirror))
-    servicer = GovernorServicer(governor.directory, rollouts, record.secret)
+    rollouts = Rollouts(governor.cluster, Durable(governor.etcd, governor.etcd_cache))
+    servicer = GovernorServicer(governor.cluster, rollouts, record.secret)
     add_GovernorServicer_to_server(servicer, governor.grpc)  # type: ignore[arg-type]
     governor.grpc_services.append("agentreach.v1.Governor")
     governor.metrics += [servicer.metrics, rollouts.metrics]
     governor.spawn(servicer.run())
     governor.spawn(rollouts.run(servicer.is_leading))
     campaign = governor.spawn(
-        presence.hold(
+        service_registration.hold(
             governor.etcd,
-            governor.mirror,
+            governor.etcd_cache,
             {keys.GOVERNOR: record.SerializeToString()},
             _LEASE_SECONDS,
             election=keys.GOVERNOR_ELECTION,

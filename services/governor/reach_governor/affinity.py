@@ -1,17 +1,17 @@
 """Passes each router's session bindings on to the others, and learns them from the routers in a new term."""
 
-from agentreach import dial
+from agentreach.transport import dial
 from reach_common.affinity.replica import BATCH, Peer, Replica
 from reach_common.affinity.table import Table
-from reach_common.directory import Directory
+from reach_common.store.cluster_state import ClusterState
 
 # A router that is listed but sends no table is waited for this long.
 _QUIET_TICKS = 10
 
 
 class AffinityHub:
-    def __init__(self, directory: Directory) -> None:
-        self._directory = directory
+    def __init__(self, cluster: ClusterState) -> None:
+        self._cluster = cluster
         self.replica = Replica(Table(), self._heard, self._has_learned)
         self._quiet_ticks = 0
 
@@ -33,5 +33,5 @@ class AffinityHub:
     def _has_learned(self) -> bool:
         """A router that starts is not told that it has everything while other routers' tables are still to come."""
         heard = sum(peer.has_sent_all for peer in self.replica.peers)
-        expected = max(len(self._directory.routers), len(self.replica.peers))
-        return self._quiet_ticks > _QUIET_TICKS or (self._directory.mirror.loaded.is_set() and heard >= expected)
+        expected = max(len(self._cluster.routers), len(self.replica.peers))
+        return self._quiet_ticks > _QUIET_TICKS or (self._cluster.etcd_cache.loaded.is_set() and heard >= expected)

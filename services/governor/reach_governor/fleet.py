@@ -5,9 +5,9 @@ from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 
 from agentreach.v1 import governor_pb2 as wire
-from reach_common.breaker import Breaker
-from reach_governor.quotas import Quota
-from reach_governor.slots import Slots
+from reach_common.limits.breaker import Breaker
+from reach_governor.concurrency import Slots
+from reach_governor.rate import Quota
 
 Answers = defaultdict[Hashable, wire.GovernResponse]
 

@@ -17,18 +17,19 @@ from agentreach.v1.rollout_pb2 import (
     Rollout,
     RolloutState,
 )
-from reach_common import audit, etcd, keys, rollouts
-from reach_common.directory import Directory
-from reach_common.durable import Durable, Step
+from reach_common.policy import rollouts
+from reach_common.store import audit, etcd, keys
+from reach_common.store.cluster_state import ClusterState
+from reach_common.store.durable import Durable, Step
+from reach_governor.canary_analysis import Decision, judge
 from reach_governor.samples import Samples
-from reach_governor.verdicts import Decision, judge
 
 _TICK_SECONDS = 0.25
 
 
 class Rollouts:
-    def __init__(self, directory: Directory, durable: Durable) -> None:
-        self._directory = directory
+    def __init__(self, cluster: ClusterState, durable: Durable) -> None:
+        self._cluster = cluster
         self._durable = durable
         # By rollout and step. A new leader counts the current step afresh.
         self._steps: dict[tuple[str, int], Samples] = {}
@@ -46,7 +47,7 @@ class Rollouts:
             self._bad_news.clear()
             running = {
                 (rollout.id, rollout.step): (tenant, rollout)
-                for (tenant, _), rollout in self._directory.rollouts.items()
+                for (tenant, _), rollout in self._cluster.rollouts.items()
                 if rollout.state == ROLLOUT_STATE_RUNNING and is_leading()
             }
             self._steps = {key: self._step(key) for key in running}
@@ -62,7 +63,7 @@ class Rollouts:
         age = GaugeMetricFamily(
             "reach_rollout_state_seconds", "Time since its last step or its end", labels=[*labels, "state"]
         )
-        for (tenant, capability), rollout in self._directory.rollouts.items():
+        for (tenant, capability), rollout in self._cluster.rollouts.items():
             values = [tenant, capability, rollout.version]
             state = RolloutState.Name(rollout.state).removeprefix("ROLLOUT_STATE_").lower()
             percent.add_metric(values, rollouts.percentage(rollout))
@@ -76,7 +77,7 @@ class Rollouts:
 
     async def _replace(self, tenant: str, rollout: Rollout, successor: Rollout) -> None:
         async def plan() -> list[Step]:
-            if self._directory.rollouts.get((tenant, rollout.capability)) != rollout:
+            if self._cluster.rollouts.get((tenant, rollout.capability)) != rollout:
                 return []
             record = audit.record(None, tenant, "rollout.move", rollout.capability, successor.reason)
             return [etcd.put(keys.rollout(tenant, rollout.capability), successor.SerializeToString()), record]

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from agentreach.v1.rollout_pb2 import Tally
-from reach_common import rollouts
+from reach_common.policy import rollouts
 
 _SLICE_SECONDS = 0.5
 _MAX_SLICES = 64

@@ -11,11 +11,11 @@ from typing import Any
 from prometheus_client import Metric
 from prometheus_client.core import GaugeMetricFamily
 
-from agentreach import dial
 from agentreach.errors import ReachError
+from agentreach.transport import dial
 from agentreach.v1.governor_pb2 import GovernRequest, GovernResponse
-from reach_common.directory import Directory
-from reach_common.router_stream import RouterStream
+from reach_common.runtime.router_stream import RouterStream
+from reach_common.store.cluster_state import ClusterState
 from reach_governor.affinity import AffinityHub
 from reach_governor.fleet import Fleet
 from reach_governor.rollouts import Rollouts
@@ -39,11 +39,11 @@ class _Session(RouterStream[GovernResponse]):
 
 
 class GovernorServicer:
-    def __init__(self, directory: Directory, rollouts: Rollouts, secret: str) -> None:
-        self._directory = directory
+    def __init__(self, cluster: ClusterState, rollouts: Rollouts, secret: str) -> None:
+        self._cluster = cluster
         self._rollouts = rollouts
         self._secret = secret
-        self._affinity = AffinityHub(directory)
+        self._affinity = AffinityHub(cluster)
         self._fleet: Fleet | None = None
         self._elected = asyncio.Event()
         self._sessions: set[_Session] = set()
@@ -127,8 +127,8 @@ class GovernorServicer:
 
     def _send(self, fleet: Fleet) -> None:
         if fleet.learning:
-            everyone_is_here = self._directory.mirror.loaded.is_set() and len(fleet.routers) >= len(
-                self._directory.routers
+            everyone_is_here = self._cluster.etcd_cache.loaded.is_set() and len(fleet.routers) >= len(
+                self._cluster.routers
             )
             if everyone_is_here or self._ticks_led > _LEARNING_TICKS:
                 fleet.finish_learning(monotonic())

@@ -14,18 +14,19 @@ from pydantic import Field, SecretStr
 from agentreach.v1.ledger_pb2_grpc import add_LedgerServicer_to_server
 from agentreach.v1.store_pb2 import ServiceRecord
 from agentreach.v1.tasks_pb2_grpc import add_TasksServicer_to_server
-from reach_common import etcd, host, keys, presence, service
-from reach_common.etcd import EtcdError
-from reach_common.secrets import Secrets
-from reach_common.settings import Address, ServiceSettings
+from reach_common.identity.secrets import Secrets
+from reach_common.runtime import host, service
+from reach_common.runtime.settings import Address, ServiceSettings
+from reach_common.store import etcd, keys, service_registration
+from reach_common.store.etcd import EtcdError
 from reach_ledger import sweeper
 from reach_ledger.attendance import Attendance
 from reach_ledger.backlog import Backlog
-from reach_ledger.census import Census
+from reach_ledger.backlog_metrics import BacklogMetrics
 from reach_ledger.changes import Changes
-from reach_ledger.courier import Courier
 from reach_ledger.database import Database
 from reach_ledger.exchange import Exchange
+from reach_ledger.outbox import OutboxDispatcher
 from reach_ledger.restore_detection import RestoreDetection
 from reach_ledger.servicer import TasksServicer
 
@@ -54,15 +55,15 @@ class Settings(ServiceSettings):
 
 
 async def assemble(ledger: service.Service[Settings]) -> None:
-    settings, directory = ledger.settings, ledger.directory
+    settings, cluster = ledger.settings, ledger.cluster
     database = Database(settings.database.get_secret_value(), settings.retention_hours * 3600)
     record = ServiceRecord(address=ledger.address, secret=secrets.token_urlsafe(24))
     key, announced = keys.LEDGERS + ledger.address, asyncio.Event()
 
-    mirror = ledger.mirror
+    etcd_cache = ledger.etcd_cache
 
     def chosen_database() -> str:
-        entry = mirror.stored.get(keys.LEDGER_DATABASE)
+        entry = etcd_cache.stored.get(keys.LEDGER_DATABASE)
         return entry.value.decode() if entry else ""
 
     def is_stranger() -> bool:
@@ -74,9 +75,9 @@ async def assemble(ledger: service.Service[Settings]) -> None:
     exchange = Exchange(database, record.secret, is_stranger, backlog, attendance)
     changes = Changes(database)
     restores = RestoreDetection(database, ledger.etcd)
-    courier = Courier(database, directory, Secrets(settings.secrets_dir), settings.message_patience_hours * 3600)
+    outbox = OutboxDispatcher(database, cluster, Secrets(settings.secrets_dir), settings.message_patience_hours * 3600)
     add_LedgerServicer_to_server(exchange, ledger.grpc)  # type: ignore[arg-type]
-    add_TasksServicer_to_server(TasksServicer(directory, database, changes, courier, backlog), ledger.grpc)  # type: ignore[arg-type]
+    add_TasksServicer_to_server(TasksServicer(cluster, database, changes, outbox, backlog), ledger.grpc)  # type: ignore[arg-type]
     ledger.grpc_services += ["agentreach.v1.Ledger", "agentreach.v1.Tasks"]
 
     def waiting_for() -> str | None:
@@ -89,10 +90,10 @@ async def assemble(ledger: service.Service[Settings]) -> None:
         return None if announced.is_set() else "its announcement"
 
     async def choose_database() -> None:
-        await mirror.loaded.wait()
+        await etcd_cache.loaded.wait()
         while True:
             if database.is_up and chosen_database() in {"", settings.replace_database} - {database.id}:
-                seen = mirror.stored.get(keys.LEDGER_DATABASE)
+                seen = etcd_cache.stored.get(keys.LEDGER_DATABASE)
                 with contextlib.suppress(EtcdError):
                     choice = etcd.put(keys.LEDGER_DATABASE, database.id.encode())
                     await ledger.etcd.commit(choice, unchanged={keys.LEDGER_DATABASE: seen.revision if seen else 0})
@@ -109,7 +110,7 @@ async def assemble(ledger: service.Service[Settings]) -> None:
         await restores.check()
         ledger.spawn(restores.keep_marking())
         announced.set()
-        await presence.hold(ledger.etcd, mirror, {key: record.SerializeToString()}, _LEASE_SECONDS)
+        await service_registration.hold(ledger.etcd, etcd_cache, {key: record.SerializeToString()}, _LEASE_SECONDS)
 
     def metrics() -> Iterable[Metric]:
         running = sum(len(session.load.held) for session in exchange.sessions)
@@ -118,7 +119,7 @@ async def assemble(ledger: service.Service[Settings]) -> None:
         yield GaugeMetricFamily("reach_ledger_tasks_running", "Tasks that those routers have", running)
         yield CounterMetricFamily("reach_ledger_commits", "Write transactions", database.commits)
 
-    for work in (database.run(), sweeper.run(database), courier.run(), choose_database()):
+    for work in (database.run(), sweeper.run(database), outbox.run(), choose_database()):
         ledger.spawn(work)
     for work in (
         exchange.keep_alive(),
@@ -130,9 +131,9 @@ async def assemble(ledger: service.Service[Settings]) -> None:
         ledger.spawn(work)
     announcement = ledger.spawn(announce())
     ledger.readiness.append(waiting_for)
-    census = Census(database, directory)
-    ledger.before_scrape.append(census.refresh)
-    ledger.metrics += [metrics, census.metrics]
+    backlog_metrics = BacklogMetrics(database, cluster)
+    ledger.before_scrape.append(backlog_metrics.refresh)
+    ledger.metrics += [metrics, backlog_metrics.metrics]
     ledger.drains += [lambda: host.stop(announcement), exchange.close, changes.close]
 
 

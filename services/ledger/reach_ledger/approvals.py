@@ -5,13 +5,13 @@ import secrets
 
 from sqlalchemy import Connection, select
 
-from agentreach import exact_json, payloads
 from agentreach.errors import ReachError
-from agentreach.listings import approval_document
 from agentreach.v1.envelope_pb2 import Envelope
 from agentreach.v1.ledger_pb2 import Notice, Question
 from agentreach.v1.tasks_pb2 import Approval, DecideRequest, Receipt
-from reach_common.principals import Principal
+from agentreach.wire import exact_json, payloads
+from agentreach.wire.listings import approval_document
+from reach_common.identity.principals import Principal
 from reach_ledger import audit, messages, task_rows
 from reach_ledger.database import Transaction
 from reach_ledger.schema import approvals

@@ -3,8 +3,8 @@
 from sqlalchemy import Connection, select
 
 from agentreach.v1.audit_pb2 import AuditQuery, AuditRecord
-from reach_common.audit import record
-from reach_common.principals import Principal
+from reach_common.identity.principals import Principal
+from reach_common.store.audit import record
 from reach_ledger.database import Transaction
 from reach_ledger.schema import audit
 

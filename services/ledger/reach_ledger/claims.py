@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, bindparam, case, false, select
 
-from agentreach import payloads
 from agentreach.errors import ReachError
 from agentreach.v1 import ledger_pb2 as wire
 from agentreach.v1.frame_pb2 import RAN_NO, RAN_YES, End
 from agentreach.v1.tasks_pb2 import Key, SettleKeyRequest
+from agentreach.wire import payloads
 from reach_ledger.database import Transaction
 from reach_ledger.schema import claims, sessions
 

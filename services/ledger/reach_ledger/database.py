@@ -17,8 +17,8 @@ from typing import Any, TypeVar
 import sqlalchemy
 from sqlalchemy import Connection, Engine, exc
 
-from agentreach import tls
 from agentreach.errors import ReachError
+from agentreach.transport import tls
 from reach_ledger import feed, schema
 from reach_ledger.receivers import Receiver
 from reach_ledger.shares import Lane

@@ -10,17 +10,17 @@ from typing import Any
 
 from sqlalchemy import Connection, select
 
-from agentreach import dial
 from agentreach.errors import ReachError
+from agentreach.transport import dial
 from agentreach.v1.frame_pb2 import STATE_FAILED
 from agentreach.v1.ledger_pb2 import Work
 from reach_ledger import schema, task_rows, tasks
 from reach_ledger.attendance import Attendance
 from reach_ledger.backlog import Backlog
 from reach_ledger.database import Database, Transaction, unavailable
-from reach_ledger.lanes import Lanes, Turn
 from reach_ledger.session import LAPSE_SECONDS, Session
 from reach_ledger.shares import Lane, Usage
+from reach_ledger.task_queues import TaskQueues, Turn
 
 _TICK_SECONDS = 0.25
 _BEAT_TICKS = 2
@@ -36,7 +36,7 @@ class Exchange:
         self._is_stranger = is_stranger
         self._database = database
         self._secret = secret
-        self._lanes = Lanes()
+        self._lanes = TaskQueues()
         self.sessions: set[Session] = set()
         self._closed = False
         database.listeners.append(self._after_commit)

@@ -15,7 +15,7 @@ from reach_ledger.receivers import Receiver
 from reach_ledger.schema import messages
 from reach_ledger.task_rows import Row
 
-# Longer than an attempt can take; if its courier dies, the message falls due again after this.
+# Longer than an attempt can take; if its outbox dies, the message falls due again after this.
 _LEASE_SECONDS = 15
 _MAX_PAUSE_SECONDS = 600
 _MAX_LISTED = 1000

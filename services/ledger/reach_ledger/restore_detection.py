@@ -12,7 +12,7 @@ from sqlalchemy import Connection, select
 
 from agentreach.errors import ReachError
 from agentreach.v1.frame_pb2 import STATE_AWAITING_APPROVAL, STATE_COMPLETED, STATE_FAILED
-from reach_common import etcd, keys
+from reach_common.store import etcd, keys
 from reach_ledger import schema, task_rows, tasks
 from reach_ledger.database import Database, Transaction
 from reach_ledger.task_rows import Row

@@ -10,16 +10,17 @@ from sqlalchemy import Connection, Select, bindparam, select
 
 from agentreach.errors import ReachError
 from agentreach.v1 import tasks_pb2 as wire
-from reach_common import names, task_ids
-from reach_common.audit import completed
-from reach_common.directory import Directory
-from reach_common.door import door
-from reach_common.principals import Principal
+from reach_common import names
+from reach_common.identity import task_ids
+from reach_common.identity.principals import Principal
+from reach_common.runtime.rpc import rpc
+from reach_common.store.audit import completed
+from reach_common.store.cluster_state import ClusterState
 from reach_ledger import approvals, audit, claims, messages, schema, task_rows, tasks
 from reach_ledger.backlog import Backlog
 from reach_ledger.changes import Changes
-from reach_ledger.courier import Courier
 from reach_ledger.database import Database, Transaction, unavailable
+from reach_ledger.outbox import OutboxDispatcher
 from reach_ledger.task_rows import Row
 from reach_ledger.watches import Watches, wait_seconds
 
@@ -32,16 +33,16 @@ _ROWS_BY_ID = task_rows.ROWS.where(schema.tasks.c.id.in_(bindparam("ids", expand
 
 class TasksServicer:
     def __init__(
-        self, directory: Directory, database: Database, changes: Changes, courier: Courier, backlog: Backlog
+        self, cluster: ClusterState, database: Database, changes: Changes, outbox: OutboxDispatcher, backlog: Backlog
     ) -> None:
-        self._directory = directory
+        self._cluster = cluster
         self._database = database
         self._changes = changes
         self._watches = Watches(changes)
-        self._courier = courier
+        self._outbox = outbox
         self._backlog = backlog
 
-    @door()
+    @rpc()
     async def GetTask(self, request: wire.GetTaskRequest, caller: Principal) -> wire.GetTaskResponse:
         def look(sql: Connection, row: Row) -> tuple[wire.Task, bool]:
             return task_rows.with_reply(sql, row), row.has_ended
@@ -49,7 +50,7 @@ class TasksServicer:
         task_id = request.id or task_ids.of_key(caller, request.capability, request.idempotency_key)
         return wire.GetTaskResponse(task=await self._await(caller, task_id, request.wait_seconds, look))
 
-    @door()
+    @rpc()
     async def ReadEvents(self, request: wire.ReadEventsRequest, caller: Principal) -> wire.ReadEventsResponse:
         def look(sql: Connection, row: Row) -> tuple[wire.ReadEventsResponse, bool]:
             events, task = _events(sql, row, request.after)
@@ -57,13 +58,13 @@ class TasksServicer:
 
         return await self._await(caller, request.id, request.wait_seconds, look)
 
-    @door()
+    @rpc()
     async def WatchTasks(self, request: wire.WatchTasksRequest, caller: Principal) -> wire.WatchTasksResponse:
         return await self._watches.serve(
             request, caller, lambda waits: self._read(lambda sql: _news(sql, caller, waits))
         )
 
-    @door()
+    @rpc()
     async def ListTasks(self, request: wire.ListTasksRequest, caller: Principal) -> wire.ListTasksResponse:
         table = schema.tasks
         found = task_rows.ROWS.where(table.c.tenant == caller.tenant)
@@ -74,7 +75,7 @@ class TasksServicer:
         rows = await self._read(lambda sql: sql.execute(_page(found, table.c.created_at, request)).all())
         return wire.ListTasksResponse(tasks=[Row.of(each).task for each in rows])
 
-    @door()
+    @rpc()
     async def CancelTask(self, request: wire.CancelTaskRequest, caller: Principal) -> wire.CancelTaskResponse:
         def cancel(txn: Transaction, row: Row) -> None:
             _require_own(caller, row)
@@ -84,7 +85,7 @@ class TasksServicer:
 
         return wire.CancelTaskResponse(task=await self._change(caller, request.id, cancel))
 
-    @door("approver")
+    @rpc("approver")
     async def AssignTask(self, request: wire.AssignTaskRequest, caller: Principal) -> wire.AssignTaskResponse:
         with names.as_invalid():
             for name in filter(None, (request.capability, request.agent)):
@@ -98,7 +99,7 @@ class TasksServicer:
 
         return wire.AssignTaskResponse(task=await self._change(caller, request.id, assign))
 
-    @door()
+    @rpc()
     async def ReplayTask(self, request: wire.ReplayTaskRequest, caller: Principal) -> wire.ReplayTaskResponse:
         def replay(txn: Transaction, row: Row) -> None:
             _require_own(caller, row)
@@ -109,7 +110,7 @@ class TasksServicer:
 
         return wire.ReplayTaskResponse(task=await self._change(caller, request.id, replay))
 
-    @door("approver")
+    @rpc("approver")
     async def ListApprovals(self, request: wire.ListApprovalsRequest, caller: Principal) -> wire.ListApprovalsResponse:
         table = schema.approvals
         found = select(table.c.record).where(table.c.tenant == caller.tenant, table.c.closed == request.closed)
@@ -120,14 +121,14 @@ class TasksServicer:
 
         return wire.ListApprovalsResponse(approvals=await self._read(read))
 
-    @door("approver")
+    @rpc("approver")
     async def GetApproval(self, request: wire.GetApprovalRequest, caller: Principal) -> wire.GetApprovalResponse:
         def read(sql: Connection) -> wire.Approval:
             return approvals.with_payload(sql, approvals.find(sql, caller.tenant, request.token)[0], whole=True)
 
         return wire.GetApprovalResponse(approval=await self._read(read))
 
-    @door("approver")
+    @rpc("approver")
     async def Decide(self, request: wire.DecideRequest, caller: Principal) -> wire.DecideResponse:
         def decide(txn: Transaction) -> wire.Receipt:
             tasks.conclude(txn, approval := approvals.decide(txn, caller, request))
@@ -135,11 +136,11 @@ class TasksServicer:
 
         return wire.DecideResponse(receipt=await self._write(decide))
 
-    @door("admin")
+    @rpc("admin")
     async def ListKeys(self, request: object, caller: Principal) -> wire.ListKeysResponse:
         return wire.ListKeysResponse(keys=await self._read(lambda sql: claims.unknown(sql, caller.tenant)))
 
-    @door("admin")
+    @rpc("admin")
     async def SettleKey(self, request: wire.SettleKeyRequest, caller: Principal) -> wire.SettleKeyResponse:
         def settle(txn: Transaction) -> None:
             claims.settle_by_hand(txn, caller.tenant, request)
@@ -148,18 +149,18 @@ class TasksServicer:
         await self._write(settle)
         return wire.SettleKeyResponse()
 
-    @door("admin")
+    @rpc("admin")
     async def ListMessages(self, request: object, caller: Principal) -> wire.ListMessagesResponse:
         return wire.ListMessagesResponse(
             messages=await self._read(lambda sql: messages.undelivered(sql, caller.tenant))
         )
 
-    @door("admin")
+    @rpc("admin")
     async def ResendMessage(self, request: wire.ResendMessageRequest, caller: Principal) -> wire.ResendMessageResponse:
         await self._write(lambda txn: messages.resend(txn, caller.tenant, request.id))
         return wire.ResendMessageResponse()
 
-    @door()
+    @rpc()
     async def GetSigningSecret(
         self, request: wire.GetSigningSecretRequest, caller: Principal
     ) -> wire.GetSigningSecretResponse:
@@ -167,9 +168,9 @@ class TasksServicer:
         if request.channel:
             caller.require("admin")
         owner = f"channel/{request.channel}" if request.channel else caller.name
-        return wire.GetSigningSecretResponse(secret=self._courier.signing_secret(caller.tenant, owner))
+        return wire.GetSigningSecretResponse(secret=self._outbox.signing_secret(caller.tenant, owner))
 
-    @door("admin")
+    @rpc("admin")
     async def ListTaskAudit(self, request: wire.ListTaskAuditRequest, caller: Principal) -> wire.ListTaskAuditResponse:
         query = completed(request.query, caller)
         return wire.ListTaskAuditResponse(records=await self._read(lambda sql: audit.read(sql, query)))

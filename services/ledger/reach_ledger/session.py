@@ -10,13 +10,13 @@ from typing import TypeVar
 from agentreach.errors import ReachError
 from agentreach.v1 import ledger_pb2 as wire
 from agentreach.v1.tasks_pb2 import Task
-from reach_common.router_stream import RouterStream
+from reach_common.runtime.router_stream import RouterStream
 from reach_ledger import claims, messages, tasks
 from reach_ledger.attendance import Attendance
 from reach_ledger.backlog import Backlog
 from reach_ledger.database import Database, Transaction
-from reach_ledger.lanes import Lanes
 from reach_ledger.shares import Held, Lane, Load
+from reach_ledger.task_queues import TaskQueues
 from reach_ledger.task_rows import Row
 
 T = TypeVar("T")
@@ -31,7 +31,7 @@ _TOO_MANY = ("RATE_LIMITED", "OVERLOADED")
 
 
 class Session(RouterStream[wire.ExchangeResponse]):
-    def __init__(self, database: Database, lanes: Lanes, backlog: Backlog, attendance: Attendance) -> None:
+    def __init__(self, database: Database, lanes: TaskQueues, backlog: Backlog, attendance: Attendance) -> None:
         super().__init__(wire.ExchangeResponse())
         self.id = secrets.randbits(62) + 1
         self._database = database

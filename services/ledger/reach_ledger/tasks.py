@@ -5,15 +5,15 @@ import hashlib
 from pydantic_core import to_json
 from sqlalchemy import bindparam, select
 
-from agentreach import exact_json, hops, payloads
 from agentreach.errors import ReachError
-from agentreach.framing import CHUNK_OVERHEAD
-from agentreach.listings import receipt_document, task_document
+from agentreach.transport.framing import CHUNK_OVERHEAD
 from agentreach.v1 import frame_pb2 as frames
 from agentreach.v1.envelope_pb2 import Envelope, Header
 from agentreach.v1.frame_pb2 import RAN_NO, RAN_UNKNOWN, RAN_YES, End
 from agentreach.v1.ledger_pb2 import Deferral, Pin, Question, Report, Submission, TaskRecord, Work
 from agentreach.v1.tasks_pb2 import Approval, Event, Restart, Task
+from agentreach.wire import exact_json, hops, payloads
+from agentreach.wire.listings import receipt_document, task_document
 from reach_ledger import approvals, messages, task_rows
 from reach_ledger.backlog import Backlog
 from reach_ledger.database import Transaction

@@ -9,8 +9,8 @@ from time import monotonic
 
 from agentreach.errors import ReachError
 from agentreach.v1 import tasks_pb2 as wire
-from reach_common.principals import Principal
-from reach_common.shares import Share, Shares
+from reach_common.identity.principals import Principal
+from reach_common.limits.shares import Share, Shares
 from reach_ledger.changes import Changes
 
 _MAX_WAIT_SECONDS = 60

@@ -12,8 +12,9 @@ from yarl import URL
 from agentreach.v1.events_pb2_grpc import add_EventsServicer_to_server
 from agentreach.v1.observer_pb2_grpc import add_ObserverServicer_to_server
 from agentreach.v1.store_pb2 import ServiceRecord
-from reach_common import host, keys, presence, service
-from reach_common.settings import Address, ServiceSettings
+from reach_common.runtime import host, service
+from reach_common.runtime.settings import Address, ServiceSettings
+from reach_common.store import keys, service_registration
 from reach_observer.console import site
 from reach_observer.engines import Embedded, Engine, Server
 from reach_observer.open_calls import OpenCalls
@@ -60,7 +61,7 @@ async def assemble(observer: service.Service[Settings]) -> None:
     queries = Queries(store, open_calls)
     record = ServiceRecord(address=observer.address, secret=secrets.token_urlsafe(24))
 
-    intake, answers = ObserverServicer(store, open_calls, record.secret), EventsServicer(observer.directory, queries)
+    intake, answers = ObserverServicer(store, open_calls, record.secret), EventsServicer(observer.cluster, queries)
     add_ObserverServicer_to_server(intake, observer.grpc)  # type: ignore[arg-type]
     add_EventsServicer_to_server(answers, observer.grpc)  # type: ignore[arg-type]
     observer.grpc_services += ["agentreach.v1.Observer", "agentreach.v1.Events"]
@@ -76,8 +77,8 @@ async def assemble(observer: service.Service[Settings]) -> None:
     async def announce() -> None:
         await store.opened.wait()
         records = {keys.OBSERVERS + observer.address: record.SerializeToString()}
-        await presence.hold(
-            observer.etcd, observer.mirror, records, _LEASE_SECONDS, on_change=lambda _: announced.set()
+        await service_registration.hold(
+            observer.etcd, observer.etcd_cache, records, _LEASE_SECONDS, on_change=lambda _: announced.set()
         )
 
     observer.spawn(store.run())
@@ -85,7 +86,7 @@ async def assemble(observer: service.Service[Settings]) -> None:
     observer.readiness.append(waiting_for)
     observer.drains.append(lambda: host.stop(announcement))
 
-    application = site.application(observer.directory, queries)
+    application = site.application(observer.cluster, queries)
     application.add_routes(observer.health_routes())
     await observer.serve_http(application, settings.console)
 

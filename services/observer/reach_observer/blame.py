@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from agentreach.v1.events_pb2 import CallEvent, Hop
-from reach_common.events import SPAN_STEM
+from reach_common.wire.events import SPAN_STEM
 
 # Answers, and calls that are open, wait for somebody, or were given up by their caller.
 _NO_FAILURE = {"OK", "", "INPUT_REQUIRED", "AWAITING_APPROVAL", "SUBMITTED", "CANCELLED"}

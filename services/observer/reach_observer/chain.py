@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from agentreach.v1.events_pb2 import Hop
-from reach_common.events import SPAN_STEM
+from reach_common.wire.events import SPAN_STEM
 from reach_observer import blame
 
 

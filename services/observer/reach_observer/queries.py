@@ -9,7 +9,7 @@ from typing import Any
 from agentreach.errors import ReachError
 from agentreach.v1 import events_pb2 as wire
 from agentreach.v1.observer_pb2 import OpenCall
-from reach_common.events import FAILURES, SPAN_STEM
+from reach_common.wire.events import FAILURES, SPAN_STEM
 from reach_observer import chain, periods
 from reach_observer.open_calls import OpenCalls
 from reach_observer.schema import FLOW, SKETCH, STEPS

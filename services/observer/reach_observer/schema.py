@@ -1,6 +1,6 @@
 """The stored format. A change to it needs a new version, and steps that lead there from the last."""
 
-from reach_common.events import Event
+from reach_common.wire.events import Event
 
 VERSION = 1
 # Traffic is summed over periods of each of these lengths, in seconds. Each divides the next, and a day.

@@ -8,14 +8,14 @@ from typing import TypeVar
 from prometheus_client import Histogram, Metric
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 
-from agentreach import dial
 from agentreach.errors import ReachError
+from agentreach.transport import dial
 from agentreach.v1 import events_pb2 as wire
 from agentreach.v1.observer_pb2 import RecordRequest, RecordResponse
-from reach_common import events
-from reach_common.directory import Directory
-from reach_common.door import door
-from reach_common.principals import Principal
+from reach_common.identity.principals import Principal
+from reach_common.runtime.rpc import rpc
+from reach_common.store.cluster_state import ClusterState
+from reach_common.wire import events
 from reach_observer.open_calls import OpenCalls
 from reach_observer.queries import Queries
 from reach_observer.store import Store
@@ -83,23 +83,23 @@ class ObserverServicer:
 
 
 class EventsServicer:
-    def __init__(self, directory: Directory, queries: Queries) -> None:
-        self._directory, self._queries = directory, queries
+    def __init__(self, cluster: ClusterState, queries: Queries) -> None:
+        self._cluster, self._queries = cluster, queries
         self.seconds = Histogram("reach_observer_query_seconds", "Time to answer a query", ["query"], registry=None)
 
-    @door("viewer")
+    @rpc("viewer")
     async def Traffic(self, request: wire.TrafficRequest, caller: Principal) -> wire.TrafficResponse:
         return await self._timed("traffic", self._queries.traffic(caller.tenant, request))
 
-    @door("viewer")
+    @rpc("viewer")
     async def Trace(self, request: wire.TraceRequest, caller: Principal) -> wire.TraceResponse:
         return await self._timed("trace", self._queries.trace(caller.tenant, request))
 
-    @door("viewer")
+    @rpc("viewer")
     async def Search(self, request: wire.SearchRequest, caller: Principal) -> wire.SearchResponse:
         return await self._timed("search", self._queries.search(caller.tenant, request))
 
-    @door("viewer")
+    @rpc("viewer")
     async def InFlight(self, request: wire.InFlightRequest, caller: Principal) -> wire.InFlightResponse:
         return await self._timed("in_flight", self._queries.in_flight(caller.tenant, request))
 

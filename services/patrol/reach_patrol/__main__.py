@@ -6,9 +6,10 @@ from collections.abc import Sequence
 
 from aiohttp import web
 
-from agentreach.context import split_addresses
-from agentreach.replicas import Replicas
-from reach_common import dial, host
+from agentreach.transport.context import split_addresses
+from agentreach.transport.replicas import Replicas
+from reach_common import dial
+from reach_common.runtime import host
 from reach_patrol.links import Links
 from reach_patrol.relay import Relay
 from reach_patrol.rounds import Rounds

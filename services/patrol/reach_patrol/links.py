@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from urllib.parse import quote
 
 from agentreach.errors import ReachError
-from agentreach.replicas import Replicas
+from agentreach.transport.replicas import Replicas
 from agentreach.v1.events_pb2 import SearchRequest
 from agentreach.v1.events_pb2_grpc import EventsStub
 from reach_patrol.notifications import Alert

@@ -6,7 +6,7 @@ from typing import Literal
 
 import msgspec
 
-from reach_common.channels import Message
+from reach_common.outbound.channels import Message
 
 # With the advice after them, this many lines fit into the smallest robot's message.
 _LISTED = 6

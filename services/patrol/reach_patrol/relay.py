@@ -11,9 +11,9 @@ from aiohttp import web
 from prometheus_client import Metric
 from prometheus_client.core import CounterMetricFamily
 
-from agentreach import dial
 from agentreach.errors import ReachError
-from reach_common import channels
+from agentreach.transport import dial
+from reach_common.outbound import channels
 from reach_patrol.links import Links
 from reach_patrol.notifications import Notification
 from reach_patrol.settings import Settings

@@ -11,7 +11,7 @@ from prometheus_client import Metric
 from prometheus_client.core import GaugeMetricFamily
 
 from agentreach.errors import ReachError
-from agentreach.replicas import Replicas
+from agentreach.transport.replicas import Replicas
 from agentreach.v1.reach_pb2 import PingRequest, PingResponse, PingResult
 from agentreach.v1.reach_pb2_grpc import ReachStub
 from reach_patrol.settings import check_token

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, Field, SecretStr, ValidationInfo, field_validator
 
 from reach_common.names import check_url
-from reach_common.settings import Address, Addresses, HostSettings
+from reach_common.runtime.settings import Address, Addresses, HostSettings
 
 
 class Settings(HostSettings):

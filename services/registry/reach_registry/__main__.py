@@ -6,15 +6,15 @@ from pydantic import Field, SecretStr
 
 from agentreach.v1.admin_pb2_grpc import add_AdminServicer_to_server
 from agentreach.v1.registry_pb2_grpc import add_RegistryServicer_to_server
-from reach_common import host, service
-from reach_common.durable import Durable
-from reach_common.settings import Address, ServiceSettings
+from reach_common.runtime import host, service
+from reach_common.runtime.settings import Address, ServiceSettings
+from reach_common.store.durable import Durable
 from reach_registry.admin_servicer import AdminServicer
-from reach_registry.census import Census
 from reach_registry.drains import Drains
 from reach_registry.health_checks import HealthChecks
 from reach_registry.instances import Instances
 from reach_registry.policies import Policies
+from reach_registry.registration_quota import RegistrationQuota
 from reach_registry.registry_servicer import RegistryServicer
 from reach_registry.rollouts import Rollouts
 from reach_registry.tokens import Tokens
@@ -40,23 +40,23 @@ class Settings(ServiceSettings):
 
 
 async def assemble(registry: service.Service[Settings]) -> None:
-    durable = Durable(registry.etcd, registry.mirror)
+    durable = Durable(registry.etcd, registry.etcd_cache)
     tokens = Tokens(
-        registry.etcd, durable, registry.directory, registry.settings.max_tokens, registry.settings.max_total_tokens
+        registry.etcd, durable, registry.cluster, registry.settings.max_tokens, registry.settings.max_total_tokens
     )
     instances = Instances(
         registry.etcd,
-        registry.mirror,
-        Census(registry.mirror, registry.settings.max_instances, registry.settings.max_total_instances),
+        registry.etcd_cache,
+        RegistrationQuota(registry.etcd_cache, registry.settings.max_instances, registry.settings.max_total_instances),
     )
-    checks = HealthChecks(durable, registry.directory, instances)
-    drains = Drains(durable, registry.mirror, registry.settings.max_instances)
-    policies = Policies(registry.etcd, durable, registry.directory)
-    rollouts = Rollouts(durable, registry.directory, instances)
+    checks = HealthChecks(durable, registry.cluster, instances)
+    drains = Drains(durable, registry.etcd_cache, registry.settings.max_instances)
+    policies = Policies(registry.etcd, durable, registry.cluster)
+    rollouts = Rollouts(durable, registry.cluster, instances)
 
-    servicer = RegistryServicer(registry.directory, instances, checks, drains)
+    servicer = RegistryServicer(registry.cluster, instances, checks, drains)
     add_RegistryServicer_to_server(servicer, registry.grpc)  # type: ignore[arg-type]
-    admin = AdminServicer(registry.etcd, registry.directory, tokens, policies, rollouts, durable)
+    admin = AdminServicer(registry.etcd, registry.cluster, tokens, policies, rollouts, durable)
     add_AdminServicer_to_server(admin, registry.grpc)  # type: ignore[arg-type]
     registry.grpc_services += ["agentreach.v1.Registry", "agentreach.v1.Admin"]
 
@@ -65,7 +65,7 @@ async def assemble(registry: service.Service[Settings]) -> None:
         registry.spawn(tokens.bootstrap(first.get_secret_value().strip()))
     if spare := registry.settings.recovery_token:
         registry.spawn(tokens.recover(spare.get_secret_value().strip()))
-    registry.readiness.append(lambda: None if registry.mirror.lineage else "a first token: set REACH_ADMIN_TOKEN")
+    registry.readiness.append(lambda: None if registry.etcd_cache.lineage else "a first token: set REACH_ADMIN_TOKEN")
     registry.metrics.append(instances.metrics)
     registry.drains.append(instances.release_heartbeats)
 

@@ -5,11 +5,11 @@ import time
 from collections.abc import Callable
 
 from agentreach.v1.store_pb2 import DrainRecord, InstanceRecord
-from reach_common import audit, etcd, keys
-from reach_common.durable import Durable, Step
-from reach_common.etcd import EtcdError
-from reach_common.mirror import Mirror
-from reach_common.principals import Principal, digest
+from reach_common.identity.principals import Principal, digest
+from reach_common.store import audit, etcd, keys
+from reach_common.store.durable import Durable, Step
+from reach_common.store.etcd import EtcdError
+from reach_common.store.watch_cache import WatchCache
 
 
 class Drains:
@@ -19,20 +19,20 @@ class Drains:
     and has not been heard from since. Methods take an instance's key in etcd.
     """
 
-    def __init__(self, durable: Durable, mirror: Mirror, limit: int) -> None:
+    def __init__(self, durable: Durable, etcd_cache: WatchCache, limit: int) -> None:
         self._durable = durable
-        self._mirror = mirror
+        self._etcd_cache = etcd_cache
         self._limit = limit
 
     def find(self, key: str) -> DrainRecord | None:
-        value = self._mirror.durable.get(_stored(key))
+        value = self._etcd_cache.durable.get(_stored(key))
         return None if value is None else DrainRecord.FromString(value)
 
     def of_tenant(self, tenant: str) -> dict[str, DrainRecord]:
         prefix = keys.instance(tenant, "", keys.DRAINS)
         return {
             keys.instance(tenant, key.removeprefix(prefix)): DrainRecord.FromString(value)
-            for key, value in self._mirror.durable.items()
+            for key, value in self._etcd_cache.durable.items()
             if key.startswith(prefix)
         }
 
@@ -87,7 +87,7 @@ class Drains:
         """Drops the oldest drain of an absent instance: if possible the same agent's, so that none can evict others."""
         if len(drains := self.of_tenant(tenant)) < self._limit:
             return []
-        stored = self._mirror.stored
+        stored = self._etcd_cache.stored
         return [_delete(min(drains, key=lambda key: (key in stored, drains[key].agent != agent, drains[key].at)))]
 
     async def _change(self, steps: Callable[[], list[Step]]) -> None:

@@ -11,12 +11,14 @@ from agentreach.errors import ReachError
 from agentreach.v1.agent_pb2 import AgentDesc, Capability
 from agentreach.v1.registry_pb2 import RegisterRequest
 from agentreach.v1.store_pb2 import InstanceRecord
-from reach_common import egress, guard, keys, records
-from reach_common.address_rules import Ip, host_of, is_private
-from reach_common.directory import Directory
-from reach_common.mirror import Changes
-from reach_common.policy import NO_CHECKS
-from reach_common.principals import Principal
+from reach_common.identity.principals import Principal
+from reach_common.net import guard
+from reach_common.net.address_rules import Ip, host_of, is_private
+from reach_common.outbound import egress
+from reach_common.policy.schema import NO_CHECKS
+from reach_common.store import keys, records
+from reach_common.store.cluster_state import ClusterState
+from reach_common.store.watch_cache import Changes
 
 _LOOKUP_SECONDS = 1.0
 
@@ -34,14 +36,14 @@ class _Place(NamedTuple):
 class Endpoints:
     """Agents on one host have one source address, and may share a port, unless that would get round a rule."""
 
-    def __init__(self, directory: Directory) -> None:
-        self._directory = directory
+    def __init__(self, cluster: ClusterState) -> None:
+        self._cluster = cluster
         # The records that name each place, by their keys, in outline.
         self._holders: dict[_Place, dict[str, InstanceRecord]] = {}
         self._places: dict[str, _Place] = {}
         self._system_keys: dict[str, list[str]] = {}
-        directory.mirror.listeners.append(self._follow_instances)
-        directory.policy_listeners.append(self._follow_systems)
+        cluster.etcd_cache.listeners.append(self._follow_instances)
+        cluster.policy_listeners.append(self._follow_systems)
 
     async def admit(self, request: RegisterRequest, caller: Principal, record: InstanceRecord) -> None:
         """Notes in the record where it came from, if that confines it. Raises ReachError."""
@@ -50,8 +52,8 @@ class Endpoints:
         if is_dialled_on_trust and not caller.has("admin") and (source := await self._source(request)) is not None:
             record.source = source
         for field, url, allowed in (
-            ("endpoint", agent.endpoint, egress.for_endpoint(self._directory, caller.tenant, record)),
-            ("health_check", agent.health_check, egress.for_health_check(self._directory, caller.tenant, record)),
+            ("endpoint", agent.endpoint, egress.for_endpoint(self._cluster, caller.tenant, record)),
+            ("health_check", agent.health_check, egress.for_health_check(self._cluster, caller.tenant, record)),
         ):
             if allowed.source is not None:
                 field += f" (registered from {allowed.source or 'behind a proxy'})"
@@ -64,13 +66,13 @@ class Endpoints:
 
     async def _source(self, request: RegisterRequest) -> str | None:
         """None during an upgrade, when the request may have come through a router that does not say from where."""
-        routers = self._directory.routers.values()
+        routers = self._cluster.routers.values()
         if not request.router_secret:
             return request.source if all(router.passes_on_source for router in routers) else None
         for _ in range(2):
             if any(hmac.compare_digest(request.router_secret.encode(), router.secret.encode()) for router in routers):
                 return request.source
-            await self._directory.mirror.catch_up()
+            await self._cluster.etcd_cache.catch_up()
         raise ReachError("UNAVAILABLE", "the request came through a router that this registry does not know")
 
     async def _is_taken(self, url: URL, source: Ip, caller: Principal) -> bool:
@@ -79,18 +81,18 @@ class Endpoints:
         if not is_private(source) or ip not in (None, source):
             return False
         candidates = {
-            (URL(record.instance.agent.endpoint).origin(), egress.for_endpoint(self._directory, tenant, record))
+            (URL(record.instance.agent.endpoint).origin(), egress.for_endpoint(self._cluster, tenant, record))
             for place in (_Place(source, port), _Place(None, port))
             for key, record in self._holders.get(place, {}).items()
             if self._is_guarded(tenant := keys.tenant_of(key), record.instance.agent, caller)
-            and self._directory.stands(record)
+            and self._cluster.stands(record)
         }
         return any(source in found for found in await asyncio.gather(*(_reached(*each) for each in candidates)))
 
     def _is_guarded(self, tenant: str, holder: AgentDesc, caller: Principal) -> bool:
         if tenant != caller.tenant or holder.name == caller.name:
             return tenant != caller.tenant
-        policy = self._directory.policy(tenant)
+        policy = self._cluster.policy(tenant)
         entries = (policy.capabilities.get(policy.canonical.get(each.id, "")) for each in holder.capabilities)
         return bool(holder.allowed_callers) or any(
             each.approval or each.checks != NO_CHECKS for each in entries if each
@@ -107,7 +109,7 @@ class Endpoints:
     def _follow_systems(self, tenant: str) -> None:
         for key in self._system_keys.pop(tenant, ()):
             self._release(key)
-        for system in self._directory.policy(tenant).systems:
+        for system in self._cluster.policy(tenant).systems:
             self._system_keys.setdefault(tenant, []).append(key := f"{keys.POLICY}{tenant}/{system.name}")
             self._hold(key, system.agent(), InstanceRecord())
 

@@ -10,11 +10,12 @@ from time import monotonic
 
 from agentreach.errors import ReachError
 from agentreach.v1.store_pb2 import InstanceRecord
-from reach_common import egress, etcd, health, keys, records
-from reach_common.directory import Directory
-from reach_common.durable import Durable
-from reach_common.etcd import Operation
-from reach_common.mirror import Changes
+from reach_common.outbound import egress, health
+from reach_common.store import etcd, keys, records
+from reach_common.store.cluster_state import ClusterState
+from reach_common.store.durable import Durable
+from reach_common.store.etcd import Operation
+from reach_common.store.watch_cache import Changes
 from reach_registry.instances import Instances
 
 _FORGET_SECONDS = 24 * 3600
@@ -24,23 +25,23 @@ _MAX_CHECK_SECONDS = 5.0
 class HealthChecks:
     """Every replica checks every server. Methods take an instance's key in etcd."""
 
-    def __init__(self, durable: Durable, directory: Directory, instances: Instances) -> None:
+    def __init__(self, durable: Durable, cluster: ClusterState, instances: Instances) -> None:
         self._durable = durable
-        self._directory = directory
+        self._cluster = cluster
         self._instances = instances
         self._tasks: dict[str, asyncio.Task[None]] = {}
-        directory.mirror.listeners.append(self._follow)
+        cluster.etcd_cache.listeners.append(self._follow)
 
     async def run(self) -> None:
         try:
             await asyncio.Event().wait()
         finally:
-            self._directory.mirror.listeners.remove(self._follow)
+            self._cluster.etcd_cache.listeners.remove(self._follow)
             for task in self._tasks.values():
                 task.cancel()
 
     def find(self, key: str) -> InstanceRecord | None:
-        value = self._directory.mirror.durable.get(_checked(key))
+        value = self._cluster.etcd_cache.durable.get(_checked(key))
         return None if value is None else records.read_instance(_checked(key), value)
 
     async def remember(self, key: str, record: InstanceRecord) -> None:
@@ -53,7 +54,7 @@ class HealthChecks:
         async def plan() -> list[Operation]:
             return [etcd.delete(_checked(key))]
 
-        if _checked(key) in self._directory.mirror.durable:
+        if _checked(key) in self._cluster.etcd_cache.durable:
             await self._durable.change(plan)
 
     def _follow(self, changes: Changes) -> None:
@@ -71,7 +72,7 @@ class HealthChecks:
         while True:
             started = monotonic()
             with contextlib.suppress(ReachError):
-                revoked = record.token_digest not in self._directory.principals
+                revoked = record.token_digest not in self._cluster.principals
                 if revoked or started - passed_at > _FORGET_SECONDS:
                     await self.forget(key)
                 elif await self._passes(key, record):
@@ -80,7 +81,7 @@ class HealthChecks:
             await asyncio.sleep(started + agent.heartbeat_seconds - monotonic())
 
     async def _passes(self, key: str, record: InstanceRecord) -> bool:
-        agent, allowed = record.instance.agent, egress.for_health_check(self._directory, keys.tenant_of(key), record)
+        agent, allowed = record.instance.agent, egress.for_health_check(self._cluster, keys.tenant_of(key), record)
         seconds = min(agent.heartbeat_seconds * 2, _MAX_CHECK_SECONDS)
         try:
             return await asyncio.wait_for(health.passes(agent.health_check, allowed), seconds)

@@ -12,11 +12,11 @@ from prometheus_client.core import GaugeMetricFamily
 from agentreach.errors import ReachError
 from agentreach.v1.agent_pb2 import AgentDesc
 from agentreach.v1.store_pb2 import InstanceRecord
-from reach_common import etcd, keys, records
-from reach_common.etcd import Entry, Etcd, EtcdError, LeaseLost
-from reach_common.leases import lease_seconds
-from reach_common.mirror import Changes, Mirror
-from reach_registry.census import Census
+from reach_common.store import etcd, keys, records
+from reach_common.store.etcd import Entry, Etcd, EtcdError, LeaseLost
+from reach_common.store.leases import lease_seconds
+from reach_common.store.watch_cache import Changes, WatchCache
+from reach_registry.registration_quota import RegistrationQuota
 
 
 def instance_id(tenant: str, agent: AgentDesc) -> str:
@@ -31,21 +31,21 @@ def not_found() -> ReachError:
 class Instances:
     """Methods take an instance's key in etcd."""
 
-    def __init__(self, store: Etcd, mirror: Mirror, census: Census) -> None:
-        self.census = census
+    def __init__(self, store: Etcd, etcd_cache: WatchCache, quota: RegistrationQuota) -> None:
+        self.quota = quota
         self._etcd = store
-        self._mirror = mirror
+        self._etcd_cache = etcd_cache
         self._held: dict[str, set[asyncio.Future[ReachError]]] = {}
         self._leaving = False
-        mirror.listeners.append(self._notice_losses)
+        etcd_cache.listeners.append(self._notice_losses)
 
     async def put(self, key: str, record: InstanceRecord) -> None:
         lease = await self._etcd.grant(lease_seconds(record.instance.agent))
         # An earlier lease of the key now holds nothing, and runs out by itself.
-        await self._mirror.reach(await self._etcd.commit(etcd.put(key, records.instance_bytes(record), lease)))
+        await self._etcd_cache.reach(await self._etcd.commit(etcd.put(key, records.instance_bytes(record), lease)))
 
     async def find(self, key: str) -> tuple[InstanceRecord, Entry]:
-        entry = self._mirror.stored.get(key) if self._mirror.connected else None
+        entry = self._etcd_cache.stored.get(key) if self._etcd_cache.connected else None
         if entry is None and (entry := (await self._etcd.get(key))[0]) is None:
             raise not_found()
         if (record := records.read_instance(key, entry.value)) is None:
@@ -87,26 +87,26 @@ class Instances:
             with contextlib.suppress(LeaseLost):
                 put = etcd.put(key, records.instance_bytes(record), entry.lease)
                 if revision := await self._etcd.commit(put, unchanged={key: entry.revision}):
-                    await self._mirror.reach(revision)
+                    await self._etcd_cache.reach(revision)
                     return entry
-            await self._mirror.catch_up()
+            await self._etcd_cache.catch_up()
         raise EtcdError("the instance keeps changing; try again")
 
     async def remove(self, key: str) -> None:
         # The mark is how routers tell a deliberate exit from a lease that ran out.
         entry = await self.set_draining(key, True)
         await self._etcd.revoke(entry.lease)
-        await self._mirror.catch_up()
+        await self._etcd_cache.catch_up()
 
     def of_tenant(self, tenant: str) -> Iterator[InstanceRecord]:
         prefix = keys.instance(tenant, "")
-        stored = self._mirror.stored
+        stored = self._etcd_cache.stored
         found = (records.read_instance(key, entry.value) for key, entry in stored.items() if key.startswith(prefix))
         return filter(None, found)
 
     def metrics(self) -> Iterable[Metric]:
         leases = GaugeMetricFamily("reach_leases", "Registered instances", labels=["tenant"])
-        tenants = Counter(keys.tenant_of(key) for key in self._mirror.stored if key.startswith(keys.INSTANCES))
+        tenants = Counter(keys.tenant_of(key) for key in self._etcd_cache.stored if key.startswith(keys.INSTANCES))
         for tenant, count in tenants.items():
             leases.add_metric([tenant], count)
         yield leases

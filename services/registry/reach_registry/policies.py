@@ -8,7 +8,6 @@ from typing import Any
 from google.protobuf.message import DecodeError
 from pydantic import ValidationError
 
-from agentreach import exact_json
 from agentreach.errors import ReachError
 from agentreach.v1.admin_pb2 import (
     ApplyPolicyRequest,
@@ -19,12 +18,17 @@ from agentreach.v1.admin_pb2 import (
     UndoPolicyRequest,
 )
 from agentreach.v1.store_pb2 import PolicyHead
-from reach_common import audit, capability_json, etcd, guard, keys, names, policy, records
-from reach_common.directory import Directory
-from reach_common.durable import Durable, Step
-from reach_common.etcd import Etcd, Operation
-from reach_common.policy import Policy, Share
-from reach_common.principals import Principal
+from agentreach.wire import exact_json
+from reach_common import names
+from reach_common.identity.principals import Principal
+from reach_common.net import guard
+from reach_common.policy import schema
+from reach_common.policy.schema import Policy, Share
+from reach_common.store import audit, etcd, keys, records
+from reach_common.store.cluster_state import ClusterState
+from reach_common.store.durable import Durable, Step
+from reach_common.store.etcd import Etcd, Operation
+from reach_common.wire import capability_json
 
 Document = dict[str, Any]
 # Gives the new document from the current one, and may add to the new revision's head.
@@ -42,10 +46,10 @@ _ROOTS = (keys.POLICY, keys.POLICY_HISTORY)
 
 
 class Policies:
-    def __init__(self, store: Etcd, durable: Durable, directory: Directory) -> None:
+    def __init__(self, store: Etcd, durable: Durable, cluster: ClusterState) -> None:
         self._etcd = store
         self._durable = durable
-        self._directory = directory
+        self._cluster = cluster
 
     async def apply(self, author: Principal, request: ApplyPolicyRequest) -> ApplyPolicyResponse:
         if request.ByteSize() > MAX_POLICY_BYTES:
@@ -65,7 +69,7 @@ class Policies:
             sections = {key: current.get(key, {}) | value for key, value in named.items() if isinstance(value, dict)}
             return current | named | sections
 
-        return await self._rewrite(author, "policy.apply", merge, request.dry_run, replaces_all=request.prune)
+        return await self._rewrite(author, "schema.apply", merge, request.dry_run, replaces_all=request.prune)
 
     async def delete(self, author: Principal, request: DeletePolicyRequest) -> ApplyPolicyResponse:
         async def remove(current: Document, head: PolicyHead) -> Document:
@@ -81,11 +85,11 @@ class Policies:
                 (current[section] if name else current).pop(name or section, None)
             return current
 
-        return await self._rewrite(author, "policy.delete", remove, request.dry_run)
+        return await self._rewrite(author, "schema.delete", remove, request.dry_run)
 
     async def undo(self, author: Principal, request: UndoPolicyRequest) -> ApplyPolicyResponse:
         async def restore(current: Document, head: PolicyHead) -> Document:
-            live = self._directory.policy_head(author.tenant)
+            live = self._cluster.policy_head(author.tenant)
             if request.request_id and live.request_id == request.request_id:
                 return current
             if not (wanted := request.revision or live.previous) and not current:
@@ -96,13 +100,13 @@ class Policies:
                 head.previous = earlier.previous
             return _keyed(document)
 
-        return await self._rewrite(author, "policy.undo", restore, request.dry_run, replaces_all=bool(request.revision))
+        return await self._rewrite(author, "schema.undo", restore, request.dry_run, replaces_all=bool(request.revision))
 
     async def document(self, tenant: str, revision: int) -> tuple[int, Document]:
         if revision:
             return revision, (await self._stored(tenant, revision))[1]
         self._require_readable(tenant)
-        return self._directory.policy_revisions.get(tenant, 0), self._directory.policy(tenant).document()
+        return self._cluster.policy_revisions.get(tenant, 0), self._cluster.policy(tenant).document()
 
     async def history(self, tenant: str) -> list[PolicyRevision]:
         return [
@@ -125,12 +129,12 @@ class Policies:
             prefix = keys.policy_chunks(tenant, head.chunks_id, keys.POLICY_HISTORY)
             chunks, _ = await self._etcd.load(prefix)
             stored = b"".join(chunks[f"{prefix}{index}"].value for index in range(head.chunks))
-            return head, policy.from_stored(stored).document()
+            return head, schema.from_stored(stored).document()
         except (DecodeError, KeyError, ValueError) as error:
             raise ReachError("INVALID", f"revision {revision} of the policy cannot be read: {error!s:.300}") from None
 
     def _require_readable(self, tenant: str) -> None:
-        if tenant in self._directory.damaged:
+        if tenant in self._cluster.damaged:
             advice = "upgrade the registry, or replace it with `reach apply --prune` or `reach policy undo --to`"
             raise ReachError("UNAVAILABLE", f"this registry cannot read the live policy: {advice}", retryable=False)
 
@@ -143,8 +147,8 @@ class Policies:
         async def plan() -> list[Step]:
             if not replaces_all:
                 self._require_readable(tenant)
-            live, before = self._directory.policy_head(tenant), self._directory.policy(tenant)
-            repairs = tenant in self._directory.damaged
+            live, before = self._cluster.policy_head(tenant), self._cluster.policy(tenant)
+            repairs = tenant in self._cluster.damaged
             newest = max(each.revision for each in (live, *(await self._heads(tenant) if repairs else ())))
             head = PolicyHead(revision=newest + 1, previous=live.revision, author=author.name)
             after = _validated(_listed(await edit(_keyed(before.document()), head)), whole=True)
@@ -152,9 +156,9 @@ class Policies:
             response.CopyFrom(ApplyPolicyResponse(revision=live.revision, changes=changes))
             if dry_run or not (changes or repairs):
                 return list(unused)
-            await self._store_chunks(tenant, head, policy.to_stored(after))
+            await self._store_chunks(tenant, head, schema.to_stored(after))
             response.revision = head.revision
-            head.applied_at = max(time.time(), (self._directory.policy_order(tenant) + 1) / 1000)
+            head.applied_at = max(time.time(), (self._cluster.policy_order(tenant) + 1) / 1000)
             head.summary += _summary(changes)
             operations = [
                 etcd.put(keys.policy_head(tenant), head.SerializeToString()),
@@ -178,7 +182,7 @@ class Policies:
 
         overruled = [
             etcd.delete(keys.rollout(tenant, capability))
-            for owner, capability in self._directory.rollouts
+            for owner, capability in self._cluster.rollouts
             if owner == tenant and split(before, capability) != split(after, capability)
         ]
         if len(overruled) > _MAX_OVERRULED:

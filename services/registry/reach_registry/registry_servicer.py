@@ -5,14 +5,17 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
-from agentreach import dial
 from agentreach.errors import ReachError
+from agentreach.transport import dial
 from agentreach.v1 import registry_pb2 as registry
 from agentreach.v1.store_pb2 import InstanceRecord
-from reach_common import descriptions, keys, names, peers
-from reach_common.directory import Directory
-from reach_common.door import door
-from reach_common.principals import Principal
+from reach_common import names
+from reach_common.identity.principals import Principal
+from reach_common.net import peers
+from reach_common.policy import descriptions
+from reach_common.runtime.rpc import rpc
+from reach_common.store import keys
+from reach_common.store.cluster_state import ClusterState
 from reach_registry.drains import Drains
 from reach_registry.endpoints import Endpoints
 from reach_registry.health_checks import HealthChecks
@@ -20,26 +23,26 @@ from reach_registry.instances import Instances, instance_id, not_found
 
 
 class RegistryServicer:
-    def __init__(self, directory: Directory, instances: Instances, checks: HealthChecks, drains: Drains) -> None:
-        self._directory = directory
+    def __init__(self, cluster: ClusterState, instances: Instances, checks: HealthChecks, drains: Drains) -> None:
+        self._cluster = cluster
         self._instances = instances
         self._checks = checks
         self._drains = drains
-        self._endpoints = Endpoints(directory)
+        self._endpoints = Endpoints(cluster)
 
     async def Register(self, request: registry.RegisterRequest, context: dial.ServerContext) -> Any:
         if not request.router_secret:
             request.source = peers.of_rpc(context)
         return await self._register(request, context)
 
-    @door()
+    @rpc()
     async def _register(self, request: registry.RegisterRequest, caller: Principal) -> registry.RegisterResponse:
         agent = request.agent
         descriptions.complete(agent)
         descriptions.check_protocol(agent)
         if not _owns(caller, agent.name):
             raise ReachError("FORBIDDEN", f"the token of {caller.name} may not register as {agent.name}")
-        policy = self._directory.policy(caller.tenant)
+        policy = self._cluster.policy(caller.tenant)
         for capability in agent.capabilities:
             if not caller.may_offer(capability.id):
                 raise ReachError("FORBIDDEN", f"the token of {caller.name} may not offer {capability.id}")
@@ -59,7 +62,7 @@ class RegistryServicer:
         record = InstanceRecord(instance=instance, secret=secret[:256], token_digest=caller.digest)
         await self._endpoints.admit(request, caller, record)
         key = keys.instance(caller.tenant, instance.instance_id)
-        with self._instances.census.admitting(key, agent):
+        with self._instances.quota.admitting(key, agent):
             await self._drains.on_register(key, record)
             record.instance.draining = self._drains.holds(key, record)
             await (self._checks.remember(key, record) if agent.health_check else self._checks.forget(key))
@@ -68,7 +71,7 @@ class RegistryServicer:
             await self._set_draining(key, not record.instance.draining)
         return registry.RegisterResponse(instance_id=instance.instance_id, heartbeat_seconds=agent.heartbeat_seconds)
 
-    @door()
+    @rpc()
     async def Heartbeat(self, request: registry.HeartbeatRequest, caller: Principal) -> registry.HeartbeatResponse:
         key = keys.instance(caller.tenant, request.instance_id)
         try:
@@ -82,7 +85,7 @@ class RegistryServicer:
     async def _heartbeat(self, key: str, caller: Principal, wait: bool) -> None:
         record, entry = await self._instances.find(key)
         _require_own(caller, record)
-        if (owner := self._directory.principals.get(record.token_digest)) is None:
+        if (owner := self._cluster.principals.get(record.token_digest)) is None:
             raise not_found()
         await self._instances.renew(entry)
         if wait:
@@ -91,7 +94,7 @@ class RegistryServicer:
                 async with caller.while_valid():
                     await self._instances.hold(key, record.instance.agent.heartbeat_seconds)
 
-    @door()
+    @rpc()
     async def Drain(self, request: registry.DrainRequest, caller: Principal) -> registry.DrainResponse:
         key = keys.instance(caller.tenant, request.instance_id)
         if (record := await self._known(key)) is None:
@@ -105,9 +108,9 @@ class RegistryServicer:
             await self._set_draining(key, True)
         return registry.DrainResponse()
 
-    @door()
+    @rpc()
     async def Undrain(self, request: registry.UndrainRequest, caller: Principal) -> registry.UndrainResponse:
-        await self._directory.mirror.catch_up()
+        await self._cluster.etcd_cache.catch_up()
         chosen = {keys.instance(caller.tenant, request.instance_id)}
         if request.agent and _owns(caller, request.agent):
             chosen |= {
@@ -137,7 +140,7 @@ class RegistryServicer:
             )
         return response
 
-    @door()
+    @rpc()
     async def Deregister(self, request: registry.DeregisterRequest, caller: Principal) -> registry.DeregisterResponse:
         key = keys.instance(caller.tenant, request.instance_id)
         if (record := await self._known(key)) is not None:
@@ -150,19 +153,19 @@ class RegistryServicer:
             raise not_found()
         return registry.DeregisterResponse()
 
-    @door()
+    @rpc()
     async def List(self, request: registry.ListRequest, caller: Principal) -> registry.ListResponse:
-        await self._directory.mirror.catch_up()
-        records = (*self._instances.of_tenant(caller.tenant), *self._directory.systems(caller.tenant))
-        instances = (record.instance for record in records if self._directory.stands(record))
+        await self._cluster.etcd_cache.catch_up()
+        records = (*self._instances.of_tenant(caller.tenant), *self._cluster.systems(caller.tenant))
+        instances = (record.instance for record in records if self._cluster.stands(record))
         visible = [instance for instance in instances if _redact(instance, caller)]
         visible.sort(key=lambda each: (each.agent.name, each.agent.version, each.registered_at))
         return registry.ListResponse(instances=visible)
 
     async def Status(self, request: registry.StatusRequest, context: dial.ServerContext) -> registry.StatusResponse:
-        if not any(dial.presents(context, router.secret) for router in self._directory.routers.values()):
+        if not any(dial.presents(context, router.secret) for router in self._cluster.routers.values()):
             await ReachError("UNAVAILABLE", "only a router that this registry knows may ask").abort(context)
-        return registry.StatusResponse(steady_seconds=self._directory.mirror.steady_seconds)
+        return registry.StatusResponse(steady_seconds=self._cluster.etcd_cache.steady_seconds)
 
     async def _known(self, key: str) -> InstanceRecord | None:
         """Also an instance whose health check fails just now."""

@@ -8,11 +8,13 @@ from agentreach.errors import ReachError
 from agentreach.v1.admin_pb2 import EndRolloutRequest, StartRolloutRequest
 from agentreach.v1.registry_pb2 import Instance
 from agentreach.v1.rollout_pb2 import ROLLOUT_STATE_ABORTED, ROLLOUT_STATE_REVERTED, ROLLOUT_STATE_RUNNING, Rollout
-from reach_common import audit, etcd, keys, names, rollouts
-from reach_common.directory import Directory
-from reach_common.durable import Durable, Step
-from reach_common.policy import Share
-from reach_common.principals import Principal
+from reach_common import names
+from reach_common.identity.principals import Principal
+from reach_common.policy import rollouts
+from reach_common.policy.schema import Share
+from reach_common.store import audit, etcd, keys
+from reach_common.store.cluster_state import ClusterState
+from reach_common.store.durable import Durable, Step
 from reach_registry.instances import Instances
 
 _DEFAULT_STEPS = (10, 50, 100)
@@ -23,9 +25,9 @@ _MAX_BARRED = 100
 
 
 class Rollouts:
-    def __init__(self, durable: Durable, directory: Directory, instances: Instances) -> None:
+    def __init__(self, durable: Durable, cluster: ClusterState, instances: Instances) -> None:
         self._durable = durable
-        self._directory = directory
+        self._cluster = cluster
         self._instances = instances
 
     async def start(self, author: Principal, request: StartRolloutRequest) -> Rollout:
@@ -34,7 +36,7 @@ class Rollouts:
 
         async def plan() -> list[Step]:
             capability = rollout.capability = self._resolve(tenant, request.capability)
-            earlier = self._directory.rollouts.get((tenant, capability))
+            earlier = self._cluster.rollouts.get((tenant, capability))
             if earlier is not None and earlier.state == ROLLOUT_STATE_RUNNING:
                 raise ReachError(
                     "INVALID", f"a rollout of {capability} to {earlier.version} is running; abort it first"
@@ -51,7 +53,7 @@ class Rollouts:
 
         async def plan() -> list[Step]:
             capability = self._resolve(author.tenant, request.capability)
-            if (stored := self._directory.rollouts.get((author.tenant, capability))) is None:
+            if (stored := self._cluster.rollouts.get((author.tenant, capability))) is None:
                 raise ReachError("NOT_FOUND", f"there is no rollout of {capability!r:.130}")
             rollout.CopyFrom(stored)
             key = keys.rollout(author.tenant, capability)
@@ -70,7 +72,7 @@ class Rollouts:
         return rollout
 
     def _resolve(self, tenant: str, capability: str) -> str:
-        policy = self._directory.policy(tenant)
+        policy = self._cluster.policy(tenant)
         chain = policy.chain(policy.canonical.get(capability, capability))
         if len(chain) > 1:
             raise ReachError("INVALID", f"{capability} is forwarded; its versions are those of {chain[-1]}")
@@ -109,12 +111,12 @@ class Rollouts:
                 )
 
     def _policy_split(self, tenant: str, capability: str) -> list[Share]:
-        entry = self._directory.policy(tenant).capabilities.get(capability)
+        entry = self._cluster.policy(tenant).capabilities.get(capability)
         return entry.split if entry else []
 
     def _running(self, tenant: str, capability: str) -> Counter[str]:
         """Each version's weight: that of its instances that are not draining."""
-        canonical, weights = self._directory.policy(tenant).canonical, Counter[str]()
+        canonical, weights = self._cluster.policy(tenant).canonical, Counter[str]()
         for instance in self._all_instances(tenant):
             offers = () if instance.draining else instance.agent.capabilities
             if any(canonical.get(each.id, each.id) == capability for each in offers):
@@ -123,10 +125,10 @@ class Rollouts:
 
     def _offered(self, tenant: str) -> set[str]:
         offers = (each.id for instance in self._all_instances(tenant) for each in instance.agent.capabilities)
-        return {*self._directory.policy(tenant).capabilities, *offers}
+        return {*self._cluster.policy(tenant).capabilities, *offers}
 
     def _all_instances(self, tenant: str) -> list[Instance]:
-        return [record.instance for record in (*self._instances.of_tenant(tenant), *self._directory.systems(tenant))]
+        return [record.instance for record in (*self._instances.of_tenant(tenant), *self._cluster.systems(tenant))]
 
 
 def _weighted(shares: list[Share]) -> set[str]:

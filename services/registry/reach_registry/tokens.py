@@ -10,12 +10,13 @@ from collections.abc import Callable
 from agentreach.errors import ReachError
 from agentreach.v1 import admin_pb2
 from agentreach.v1.admin_pb2 import Token
-from reach_common import audit, etcd, keys, names
-from reach_common.directory import Directory
-from reach_common.durable import Durable, Plan, Step
-from reach_common.etcd import Etcd, EtcdError, Operation
-from reach_common.principals import ROLES, Principal, digest
-from reach_common.shares import fair_share
+from reach_common import names
+from reach_common.identity.principals import ROLES, Principal, digest
+from reach_common.limits.shares import fair_share
+from reach_common.store import audit, etcd, keys
+from reach_common.store.cluster_state import ClusterState
+from reach_common.store.durable import Durable, Plan, Step
+from reach_common.store.etcd import Etcd, EtcdError, Operation
 
 log = logging.getLogger(__name__)
 
@@ -27,21 +28,21 @@ _RECOVERY_SECONDS = 3600
 
 
 class Tokens:
-    def __init__(self, store: Etcd, durable: Durable, directory: Directory, limit: int, total: int) -> None:
+    def __init__(self, store: Etcd, durable: Durable, cluster: ClusterState, limit: int, total: int) -> None:
         self._limit, self._total = limit, total
         self._etcd = store
         self._durable = durable
-        self._mirror = directory.mirror
-        self._keyring = directory.keyring
+        self._etcd_cache = cluster.etcd_cache
+        self._keyring = cluster.keyring
 
     async def bootstrap(self, secret: str) -> None:
         """Stores the first admin token, if etcd has never held any. A revoked one thus stays revoked."""
         admin = admin_pb2.Principal(tenant=names.DEFAULT_TENANT, name="admin", call=["*"], offer=["*"], roles=["admin"])
 
         async def plan() -> list[Step]:
-            return [] if self._mirror.lineage else _creating(None, "token.create", secret, admin, 0)
+            return [] if self._etcd_cache.lineage else _creating(None, "token.create", secret, admin, 0)
 
-        await self._insist(plan, unless=lambda: self._mirror.lineage is not None)
+        await self._insist(plan, unless=lambda: self._etcd_cache.lineage is not None)
 
     async def recover(self, secret: str) -> None:
         """Stores an admin token for an hour. Each secret serves once, in case the setting is left in place."""
@@ -49,7 +50,7 @@ class Tokens:
         used = keys.RECOVERIES + digest(secret)
 
         async def plan() -> list[Step]:
-            if self._mirror.lineage is None:
+            if self._etcd_cache.lineage is None:
                 raise EtcdError("the first token goes first")
             if (await self._etcd.get(used))[0] or digest(secret) in (*self._keyring.records, *self._keyring.bearers):
                 log.warning("the recovery token is not new, so it is ignored")
@@ -134,7 +135,7 @@ class Tokens:
         raise ReachError("NOT_FOUND", f"there is no token with the id {token_id!r:.60}")
 
     async def _insist(self, plan: Plan, unless: Callable[[], bool]) -> None:
-        await self._mirror.loaded.wait()
+        await self._etcd_cache.loaded.wait()
         while not unless():
             try:
                 await self._durable.change(plan)

@@ -1,1 +1,1 @@
-"""The router: doors, matching, picking and delivery. It keeps nothing. Start reading at call.py."""
+"""The router: it takes each call to an instance, and keeps nothing. Start reading at pipeline/stages.py."""

@@ -7,26 +7,29 @@ from collections.abc import Sequence
 from aiohttp import web
 
 from agentreach import tracing
-from agentreach.context import split_addresses
-from agentreach.replicas import Replicas
+from agentreach.transport.context import split_addresses
+from agentreach.transport.replicas import Replicas
 from agentreach.v1.health_pb2_grpc import add_RouterHealthServicer_to_server
 from agentreach.v1.store_pb2 import ServiceRecord
-from reach_common import host, keys, presence, protobuf_json, service
-from reach_common.secrets import Secrets
-from reach_router import limit_gauges, upkeep
+from reach_common.identity.secrets import Secrets
+from reach_common.runtime import host, service
+from reach_common.store import keys, service_registration
+from reach_common.wire import protobuf_json
+from reach_router import maintenance
 from reach_router.adapters import Adapters
-from reach_router.doors.allowances import Allowances
-from reach_router.doors.approval_page import ApprovalPage
-from reach_router.doors.attach import AttachDoor
-from reach_router.doors.grpc import GrpcDoor
-from reach_router.doors.health import HealthServicer
-from reach_router.doors.http import HttpDoor
-from reach_router.doors.ping import PingDoor
-from reach_router.ledger.tasks import TaskRunner
-from reach_router.observing.open_calls import note_open_calls
+from reach_router.inbound.allowances import Allowances
+from reach_router.inbound.approval_ui.page import ApprovalPage
+from reach_router.inbound.attach import AttachServer
+from reach_router.inbound.grpc import GrpcApi
+from reach_router.inbound.health import HealthServicer
+from reach_router.inbound.http.api import HttpApi
+from reach_router.inbound.ping import PingServicer
+from reach_router.inbound.task_runner import TaskRunner
 from reach_router.pipeline.driver import Pipeline
+from reach_router.pipeline.open_calls import note_open_calls
 from reach_router.router import Router
 from reach_router.settings import Settings
+from reach_router.telemetry import limit_gauges
 
 _LEASE_SECONDS = 10
 _HAND_BACK_SECONDS = 0.5
@@ -43,29 +46,29 @@ class Process(service.Service[Settings]):
 async def assemble(process: Process) -> None:
     settings = process.settings
     protobuf_json.speed_up()
-    adapters = process.adapters = Adapters(Secrets(settings.secrets_dir), process.mirror.loaded.is_set)
+    adapters = process.adapters = Adapters(Secrets(settings.secrets_dir), process.etcd_cache.loaded.is_set)
     registry = Replicas(split_addresses(settings.registry), "registry")
     process.exits.push_async_callback(adapters.close)
     process.exits.push_async_callback(registry.close)
-    router = Router(settings, process.directory, adapters)
+    router = Router(settings, process.cluster, adapters)
     pipeline = Pipeline(router)
-    process.metrics += [router.metrics, pipeline.metrics, router.snapshot.changes.metrics]
-    process.metrics.append(lambda: limit_gauges.metrics(router.snapshot.routes(), router.snapshot.instances.values()))
+    process.metrics += [router.metrics, pipeline.metrics, router.table.changes.metrics]
+    process.metrics.append(lambda: limit_gauges.metrics(router.table.routes(), router.table.instances.values()))
     process.spawn(
         router.events.run(process.address, lambda batch: note_open_calls(pipeline.calls, router.clock(), batch))
     )
     if tracing.should_export():
-        from reach_router.observing.spans import Spans
+        from reach_router.telemetry.spans import Spans
 
         router.spans = Spans()
 
     # The record lets routers count each other, which gives each its share of a limit.
     record = ServiceRecord(address=process.address, secret=secrets.token_urlsafe(24), passes_on_source=True)
     records = {keys.ROUTERS + process.address: record.SerializeToString()}
-    process.spawn(presence.hold(process.etcd, process.mirror, records, _LEASE_SECONDS))
+    process.spawn(service_registration.hold(process.etcd, process.etcd_cache, records, _LEASE_SECONDS))
     process.spawn(router.governor.run())
     process.spawn(router.similarity.run())
-    process.spawn(upkeep.run(router.snapshot, router.records, process.mirror, registry, record.secret))
+    process.spawn(maintenance.run(router.table, router.call_metrics, process.etcd_cache, registry, record.secret))
     process.readiness.append(lambda: None if router.governor.has_tried else "a first try at the governor")
 
     tasks = TaskRunner(pipeline, settings.max_tasks)
@@ -78,14 +81,14 @@ async def assemble(process: Process) -> None:
             await asyncio.sleep(0.01)
 
     adapters.attachments.other_routers = lambda: [
-        other.address for other in process.directory.routers.values() if other.address != process.address
+        other.address for other in process.cluster.routers.values() if other.address != process.address
     ]
     allowances = Allowances(settings)
     process.spawn(allowances.slow_streams.run())
-    attach_door = AttachDoor(adapters.attachments, process.directory, process.grpc, allowances)
+    attach_door = AttachServer(adapters.attachments, process.cluster, process.grpc, allowances)
 
     async def drain_work() -> None:
-        router.records.cut_off_at = router.clock() + settings.drain_seconds
+        router.call_metrics.cut_off_at = router.clock() + settings.drain_seconds
         tasks.stop_taking()
         # Early enough for the ledger and the callers to hear of it.
         last_moment = max(settings.drain_seconds - _HAND_BACK_SECONDS, settings.drain_seconds / 2)
@@ -94,13 +97,13 @@ async def assemble(process: Process) -> None:
         await attach_door.drain(idle, settings.drain_seconds)
 
     process.drains.append(drain_work)
-    grpc_door = GrpcDoor(pipeline, registry, record.secret, process.grpc, allowances)
-    PingDoor(process.directory, router.snapshot, process.grpc)
+    grpc_door = GrpcApi(pipeline, registry, record.secret, process.grpc, allowances)
+    PingServicer(process.cluster, router.table, process.grpc)
     process.grpc_services += ["agentreach.v1.Reach", "agentreach.v1.Registry", "agentreach.v1.Tasks"]
     process.grpc_services.append("agentreach.v1.Events")
     add_RouterHealthServicer_to_server(HealthServicer(router), process.grpc)  # type: ignore[arg-type]
     process.grpc_services.append("agentreach.v1.RouterHealth")
-    http_door = HttpDoor(pipeline, registry, record.secret, allowances)
+    http_door = HttpApi(pipeline, registry, record.secret, allowances)
     application = web.Application()
     application.add_routes(http_routes(process, router, http_door))
     runner = await process.serve_http(application, settings.http, http_door.shortcut)
@@ -108,7 +111,7 @@ async def assemble(process: Process) -> None:
     process.drains.append(lambda: http_door.drain(runner, settings.drain_seconds))
 
 
-def http_routes(process: service.Service[Settings], router: Router, door: HttpDoor) -> list[web.RouteDef]:
+def http_routes(process: service.Service[Settings], router: Router, door: HttpApi) -> list[web.RouteDef]:
     return [*process.health_routes(), *ApprovalPage(router).routes(), *door.routes()]
 
 

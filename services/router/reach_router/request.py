@@ -6,11 +6,11 @@ from typing import Literal
 
 from agentreach import tracing
 from agentreach.errors import ReachError
-from agentreach.payloads import JSON
 from agentreach.v1.envelope_pb2 import PRIORITY_HIGH, PRIORITY_LOW, Envelope, Header
+from agentreach.wire.payloads import JSON
 from reach_common import names
-from reach_common.policy import DEFAULT_SILENCE_SECONDS, TIERS
-from reach_common.priorities import HIGH, LOW, NORMAL
+from reach_common.limits.priorities import HIGH, LOW, NORMAL
+from reach_common.policy.schema import DEFAULT_SILENCE_SECONDS, TIERS
 
 # What a request needs of the ledger.
 Mode = Literal["plain", "keyed", "submission"]

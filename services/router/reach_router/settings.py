@@ -4,7 +4,7 @@ from pathlib import Path
 
 from pydantic import Field, SecretStr
 
-from reach_common.settings import Address, Addresses, ServiceSettings
+from reach_common.runtime.settings import Address, Addresses, ServiceSettings
 
 
 class Settings(ServiceSettings):

@@ -16,9 +16,9 @@ import aiohttp
 import pytest
 
 import agentreach.v1
-from agentreach import dial
 from agentreach.control import Control
 from agentreach.testing import Stack
+from agentreach.transport import dial
 from agentreach.v1.agent_pb2 import AgentDesc
 from reach_cli.commands.serve import serve
 from tests.access.doors.table import EVERYWHERE, OPEN, ROUTES, RPCS, Internal

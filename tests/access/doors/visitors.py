@@ -10,7 +10,8 @@ import grpc
 from google.protobuf import json_format
 from google.protobuf.message_factory import GetMessageClass
 
-from agentreach import ReachError, dial
+from agentreach import ReachError
+from agentreach.transport import dial
 from reach_observer.console.sessions import KEY_HEADER
 
 UNSERVED = "not served here"

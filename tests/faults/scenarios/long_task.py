@@ -10,8 +10,9 @@ from time import monotonic
 
 import aiohttp
 
-from agentreach import Client, dial
+from agentreach import Client
 from agentreach.testing import Stack
+from agentreach.transport import dial
 from tests.faults.history import History
 from tests.faults.scenario import Figure, Options, Result
 

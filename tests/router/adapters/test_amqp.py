@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from agentreach import payloads
+from agentreach.wire import payloads
 from tests import rabbitmq
 from tests.router.adapters.as_systems import as_system, write_secrets
 from tests.router.adapters.contract.drivers.amqp import AmqpJson

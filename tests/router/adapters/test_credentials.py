@@ -10,7 +10,7 @@ from aiohttp import web
 
 from agentreach.testing.ports import free_port
 from agentreach.v1.agent_pb2 import AgentDesc
-from reach_common.systems import Overlay
+from reach_common.policy.systems import Overlay
 from tests.waiting import ends_with, eventually, fails
 
 

@@ -13,8 +13,8 @@ from grpc_reflection.v1alpha.reflection_pb2 import ServerReflectionRequest, Serv
 from pydantic import ValidationError
 
 from agentreach.v1.store_pb2 import InstanceRecord
-from reach_common.protocols.grpc import Options
-from reach_common.secrets import Secrets
+from reach_common.identity.secrets import Secrets
+from reach_common.policy.protocols.grpc import Options
 from reach_router.adapters import Adapters
 from tests.router.adapters.as_systems import as_system, token_server, write_secrets
 from tests.router.adapters.contract.drivers.grpc import SERVICE, GrpcByDescriptorSet, GrpcByReflection, Values, pool

@@ -7,10 +7,11 @@ import pytest
 from aiohttp import web
 from yarl import URL
 
-from agentreach.payloads import JSON
 from agentreach.testing.ports import free_port
-from reach_common.protocols.http import Options
-from reach_router.adapters import formats, url_templates
+from agentreach.wire.payloads import JSON
+from reach_common.policy.protocols.http import Options
+from reach_router.adapters import formats
+from reach_router.adapters.codecs import url_templates
 from reach_router.failures import Failed
 from tests.waiting import fails, gathered
 

@@ -7,7 +7,7 @@ import pytest
 import trustme
 from aiohttp import web
 
-from agentreach import payloads
+from agentreach.wire import payloads
 from tests.router.adapters.as_systems import as_system, token_server, write_secrets
 from tests.router.adapters.contract.drivers.websocket import WebSocketJson
 from tests.waiting import eventually, fails, gathered

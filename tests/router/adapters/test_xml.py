@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from agentreach.payloads import JSON
-from reach_common.protocols.bodies import BodyOptions
+from agentreach.wire.payloads import JSON
+from reach_common.policy.protocols.bodies import BodyOptions
 from reach_router.adapters import formats
 from reach_router.failures import Failed
 

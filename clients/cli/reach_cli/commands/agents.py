@@ -6,9 +6,9 @@ from typing import Annotated
 
 from typer import Argument, BadParameter, Option
 
-from reach_cli import changes, output
 from reach_cli.app import AsJson, listing_group
-from reach_cli.connection import Connection, connected
+from reach_cli.options.connection import Connection, connected
+from reach_cli.render import changes, output
 
 
 class Protocol(enum.StrEnum):
@@ -19,7 +19,7 @@ class Protocol(enum.StrEnum):
 @connected
 def list_agents(connection: Connection, as_json: AsJson = False) -> None:
     """List the registered instances."""
-    from agentreach.listings import listing_entry
+    from agentreach.wire.listings import listing_entry
 
     with connection.control() as control:
         instances = control.instances()

@@ -4,9 +4,9 @@ from typing import Annotated
 
 from typer import Option
 
-from reach_cli import changes, output
 from reach_cli.app import AsJson, app
-from reach_cli.connection import Connection, connected
+from reach_cli.options.connection import Connection, connected
+from reach_cli.render import changes, output
 
 
 @app.command()

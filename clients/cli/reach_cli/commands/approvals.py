@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from reach_cli import output
 from reach_cli.app import AsJson, Before, Limit, listing_group
-from reach_cli.connection import Connection, connected
+from reach_cli.options.connection import Connection, connected
+from reach_cli.render import output
 
 if TYPE_CHECKING:
     from agentreach.v1.tasks_pb2 import Approval
@@ -27,7 +27,7 @@ def list_approvals(
     as_json: AsJson = False,
 ) -> None:
     """List the requests that await a decision, newest first."""
-    from agentreach.listings import approval_document
+    from agentreach.wire.listings import approval_document
 
     found = connection.ask_ledger("ListApprovals", closed=closed, limit=limit, before=before).approvals
     if as_json:
@@ -44,7 +44,7 @@ approvals = listing_group("approvals", "List and decide the requests that need a
 @connected
 def show(connection: Connection, id: ApprovalId, as_json: AsJson = False) -> None:
     """Show a request, with its payload as it will be delivered."""
-    from agentreach.listings import approval_document
+    from agentreach.wire.listings import approval_document
 
     approval = connection.ask_ledger("GetApproval", token=_token(connection, id)).approval
     if as_json:
@@ -77,7 +77,7 @@ def _decider(decision: str) -> Callable[..., None]:
         as_json: AsJson = False,
     ) -> None:
         from agentreach import ReachError
-        from agentreach.listings import receipt_document
+        from agentreach.wire.listings import receipt_document
 
         try:
             receipt = connection.ask_ledger(

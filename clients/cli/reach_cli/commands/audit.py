@@ -4,9 +4,9 @@ from typing import Annotated
 
 from typer import Option
 
-from reach_cli import output
 from reach_cli.app import AsJson, Before, Limit, app
-from reach_cli.connection import Connection, connected
+from reach_cli.options.connection import Connection, connected
+from reach_cli.render import output
 
 
 @app.command()
@@ -20,8 +20,8 @@ def audit(
 ) -> None:
     """List who changed tokens, policy, rollouts, approvals, tasks and keys, newest first."""
     from agentreach import ReachError
-    from agentreach.listings import to_dict
     from agentreach.v1.audit_pb2 import AuditQuery
+    from agentreach.wire.listings import to_dict
 
     query, failure = AuditQuery(tenant=tenant, limit=limit, before=before), None
     with connection.control() as control:

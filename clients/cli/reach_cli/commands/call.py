@@ -5,16 +5,17 @@ from typing import Annotated
 
 from typer import Option
 
-from reach_cli import calling, output
 from reach_cli.app import app
-from reach_cli.connection import Connection, connected
+from reach_cli.options import calling
+from reach_cli.options.connection import Connection, connected
+from reach_cli.render import output
 
 
 @app.command()
 @connected
 @calling.requested
 def call(
-    request: calling.Request,
+    request: calling.CallRequest,
     connection: Connection,
     stream: Annotated[bool, Option("--stream", help="Print each chunk as it comes, one a line.")] = False,
     wait: Annotated[bool, Option("--wait", help="If a person must decide first, wait for that.")] = False,

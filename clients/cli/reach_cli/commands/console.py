@@ -4,8 +4,8 @@ from typing import Annotated
 
 from typer import Option
 
-from reach_cli import output
 from reach_cli.app import app
+from reach_cli.render import output
 
 
 @app.command()
@@ -19,7 +19,7 @@ def console(
     """Print the web console's address, and open it in a browser."""
     import webbrowser
 
-    from agentreach.context import Context
+    from agentreach.transport.context import Context
 
     found = Context(context)
     if print_token:

@@ -2,8 +2,8 @@
 
 import typer
 
-from reach_cli import output
 from reach_cli.app import app
+from reach_cli.render import output
 
 
 @app.command()
@@ -14,7 +14,7 @@ def demo() -> None:
     """
     from reach_cli.demo import tour
     from reach_cli.demo.shop import NotShown
-    from reach_cli.signals import run_until_signal
+    from reach_cli.dev.signals import run_until_signal
 
     try:
         signal = run_until_signal(tour.run())

@@ -26,7 +26,7 @@ def dev(
     A process that dies is restarted, and all stop with this command. Set REACH_ETCD to use an etcd of your own.
     With the semantic extra it also runs the embedder, unless REACH_EMBEDDINGS_URL names another.
     """
-    from reach_cli import dev_stack
-    from reach_cli.signals import run_until_signal
+    from reach_cli.dev import dev_stack
+    from reach_cli.dev.signals import run_until_signal
 
     run_until_signal(dev_stack.run(directory.expanduser().resolve(), routers, random_ports, not no_embedder))

@@ -4,9 +4,10 @@ from typing import Annotated
 
 from typer import Exit, Option
 
-from reach_cli import output, window
 from reach_cli.app import AsJson, app
-from reach_cli.connection import Connection, connected
+from reach_cli.options import window
+from reach_cli.options.connection import Connection, connected
+from reach_cli.render import output
 
 
 @app.command()
@@ -20,9 +21,10 @@ def doctor(
     """Find problems in the fleet, and say how to fix each."""
     import dataclasses
 
-    from reach_cli import layout, surveying
     from reach_cli.doctor import diagnose
-    from reach_cli.phrases import count, listed
+    from reach_cli.render import layout
+    from reach_cli.render.phrases import count, listed
+    from reach_cli.survey import surveying
 
     survey = surveying.take(connection, window.seconds(since))
     diagnosis = diagnose(survey)

@@ -5,9 +5,10 @@ from typing import Annotated, Literal
 
 from typer import Option
 
-from reach_cli import output, window
 from reach_cli.app import AsJson, app
-from reach_cli.connection import Connection, connected
+from reach_cli.options import window
+from reach_cli.options.connection import Connection, connected
+from reach_cli.render import output
 
 _SPARE = ("TRIGGER", "IMPACT", "KIND", "PROTOCOL")
 
@@ -23,8 +24,9 @@ def inventory(
     """List who calls what, and what a failure would cost."""
     import dataclasses
 
-    from reach_cli import layout, sheets, surveying
-    from reach_cli.inventory import Row, rows
+    from reach_cli.render import layout, sheets
+    from reach_cli.survey import surveying
+    from reach_cli.survey.inventory import Row, rows
 
     survey = surveying.take(connection, window.seconds(since))
     found = [dataclasses.asdict(row) for row in rows(survey)]

@@ -4,15 +4,16 @@ from typing import Annotated
 
 from typer import Argument, BadParameter, Option
 
-from reach_cli import calling, output
 from reach_cli.app import AsJson, listing_group
-from reach_cli.connection import Connection, connected
+from reach_cli.options import calling
+from reach_cli.options.connection import Connection, connected
+from reach_cli.render import output
 
 
 @connected
 def list_keys(connection: Connection, as_json: AsJson = False) -> None:
     """List the idempotency keys of writes that may or may not have run."""
-    from agentreach.listings import to_dict
+    from agentreach.wire.listings import to_dict
 
     found = connection.ask_ledger("ListKeys")
     if as_json:

@@ -4,15 +4,15 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from reach_cli import output
 from reach_cli.app import AsJson, app, listing_group
-from reach_cli.connection import Connection, connected
+from reach_cli.options.connection import Connection, connected
+from reach_cli.render import output
 
 
 @connected
 def list_messages(connection: Connection, as_json: AsJson = False) -> None:
     """List the callbacks and chat messages that have not been acknowledged."""
-    from agentreach.listings import to_dict
+    from agentreach.wire.listings import to_dict
 
     found = connection.ask_ledger("ListMessages")
     if as_json:

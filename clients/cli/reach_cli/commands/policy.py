@@ -4,9 +4,9 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from reach_cli import changes, output
 from reach_cli.app import AsJson, group
-from reach_cli.connection import Connection, connected
+from reach_cli.options.connection import Connection, connected
+from reach_cli.render import changes, output
 
 policy = group("policy", "Show the policy and its history, and take changes back.")
 
@@ -46,7 +46,7 @@ def delete(
 @connected
 def history(connection: Connection, as_json: AsJson = False) -> None:
     """List the revisions that are kept, newest first."""
-    from agentreach.listings import to_dict
+    from agentreach.wire.listings import to_dict
 
     with connection.control() as control:
         revisions = control.policy_history()

@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, BadParameter, Option
 
-from reach_cli import output
 from reach_cli.app import AsJson, group
-from reach_cli.connection import Connection, connected
+from reach_cli.options.connection import Connection, connected
+from reach_cli.render import output
 
 if TYPE_CHECKING:
     from agentreach.control import Control
@@ -70,7 +70,7 @@ def status(
     """List rollouts, running and ended."""
     from agentreach import ReachError
     from reach_cli.spelling import suggestion
-    from reach_common.policy import Policy
+    from reach_common.policy.schema import Policy
 
     with connection.control() as control:
         rollouts = control.rollouts()
@@ -145,8 +145,8 @@ def _state(rollout: "Rollout") -> str:
 
 
 def _entry(rollout: "Rollout") -> dict[str, Any]:
-    from agentreach.listings import to_dict
-    from reach_common.rollouts import percentage
+    from agentreach.wire.listings import to_dict
+    from reach_common.policy.rollouts import percentage
 
     fields = {key: value for key, value in to_dict(rollout).items() if key != "history"}
     return fields | {"state": _state(rollout), "percentage": percentage(rollout)}

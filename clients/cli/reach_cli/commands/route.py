@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, BadParameter, Option
 
-from reach_cli import output
 from reach_cli.app import AsJson, Description, Labels, app
-from reach_cli.connection import Connection, connected
+from reach_cli.options.connection import Connection, connected
+from reach_cli.render import output
 
 if TYPE_CHECKING:
     from agentreach.v1.envelope_pb2 import Candidate
@@ -32,7 +32,7 @@ def route(
 ) -> None:
     """Explain where a call would go, without making it."""
     from agentreach import ReachError
-    from agentreach.listings import to_dict
+    from agentreach.wire.listings import to_dict
 
     if (labelled is not None) == bool(capability or agent or labels or description):
         raise BadParameter("give a CAPABILITY, --agent, --label or --description; or else --eval alone")

@@ -4,9 +4,10 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, BadParameter, Option
 
-from reach_cli import calling, output
 from reach_cli.app import AsJson, Before, Limit, listing_group
-from reach_cli.connection import Connection, connected
+from reach_cli.options import calling
+from reach_cli.options.connection import Connection, connected
+from reach_cli.render import output
 
 if TYPE_CHECKING:
     from agentreach.v1.tasks_pb2 import Task
@@ -25,9 +26,9 @@ def list_tasks(
     as_json: AsJson = False,
 ) -> None:
     """List tasks, newest first."""
-    from agentreach.listings import task_document
-    from agentreach.replies import state_name
     from agentreach.v1.frame_pb2 import State
+    from agentreach.wire.listings import task_document
+    from agentreach.wire.replies import state_name
 
     states = {state_name(number).lower(): number for number in State.values()[1:]}
     if (wanted := states.get(state.lower().replace("-", "_"))) is None and state:
@@ -50,7 +51,7 @@ tasks = listing_group("tasks", "List, submit and follow background tasks.", list
 @connected
 def show(connection: Connection, id: TaskId, as_json: AsJson = False) -> None:
     """Show a task, with its history and its reply."""
-    from agentreach.listings import task_document
+    from agentreach.wire.listings import task_document
 
     task = connection.ask_ledger("GetTask", id=id).task
     document = task_document(task)
@@ -80,7 +81,7 @@ def show(connection: Connection, id: TaskId, as_json: AsJson = False) -> None:
 @connected
 @calling.requested
 def submit(
-    request: calling.Request,
+    request: calling.CallRequest,
     connection: Connection,
     callback: Annotated[str | None, Option(metavar="URL|CAPABILITY", help="Where the result is sent.")] = None,
     as_json: AsJson = False,
@@ -145,7 +146,7 @@ def _note(task: "Task") -> str:
 
 
 def _print_state(task: "Task", as_json: bool) -> None:
-    from agentreach.listings import task_document
+    from agentreach.wire.listings import task_document
 
     document, note = task_document(task), _note(task)
     output.result(document, f"Task {task.id} is {document['state']}" + (f" ({note})." if note else "."), as_json)

@@ -5,10 +5,10 @@ from typing import Annotated
 
 from typer import Argument, BadParameter, Option
 
-from reach_cli import output
 from reach_cli.app import AsJson, group
-from reach_cli.connection import Connection, connected
-from reach_cli.durations import parse_duration
+from reach_cli.options.connection import Connection, connected
+from reach_cli.options.durations import parse_duration
+from reach_cli.render import output
 
 token = group("token", "Create, list, rotate and revoke tokens.")
 
@@ -70,7 +70,7 @@ def create(
 @connected
 def list_tokens(connection: Connection, as_json: AsJson = False) -> None:
     """List the tokens, without their secrets."""
-    from agentreach.listings import to_dict
+    from agentreach.wire.listings import to_dict
 
     with connection.control() as control:
         tokens = control.tokens()

@@ -7,9 +7,10 @@ from typing import Annotated
 
 from typer import Option
 
-from reach_cli import output, window
 from reach_cli.app import AsJson, app
-from reach_cli.connection import Connection, connected
+from reach_cli.options import window
+from reach_cli.options.connection import Connection, connected
+from reach_cli.render import output
 
 _REDRAW_SECONDS = 1.0
 
@@ -24,8 +25,8 @@ def top(
 ) -> None:
     """Watch traffic and the calls in flight."""
     from agentreach.events import document
-    from reach_cli import layout
-    from reach_cli.top import Reading, follow, screen
+    from reach_cli.render import layout
+    from reach_cli.render.top import Reading, follow, screen
 
     seconds = window.seconds(since)
     with connection.events() as events:

@@ -5,9 +5,10 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, BadParameter, Option
 
-from reach_cli import output, window
 from reach_cli.app import AsJson, app
-from reach_cli.connection import Connection, connected
+from reach_cli.options import window
+from reach_cli.options.connection import Connection, connected
+from reach_cli.render import output
 
 if TYPE_CHECKING:
     from agentreach.v1.events_pb2 import TraceResponse
@@ -38,7 +39,7 @@ def trace(
     With an ID it draws the chain of hops, and marks the one at which a failure began.
     """
     from agentreach.events import document
-    from reach_cli import traces
+    from reach_cli.render import traces
 
     seconds = window.seconds(since)
     if id is not None:

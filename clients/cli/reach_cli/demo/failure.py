@@ -6,8 +6,8 @@ import contextlib
 from agentreach import ReachError
 from agentreach.events import Events
 from agentreach.v1.events_pb2 import TraceResponse
-from reach_cli import output, traces
 from reach_cli.demo.shop import ORDER, PATIENCE_SECONDS, Shop, expect, say
+from reach_cli.render import output, traces
 
 
 async def failure(shop: Shop) -> None:

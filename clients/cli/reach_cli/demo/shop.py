@@ -8,7 +8,8 @@ from typing import Any
 
 from agentreach import Client, ReachError
 from agentreach.testing import Process, Stack
-from reach_cli import examples, output, policy_file
+from reach_cli import examples, policy_file
+from reach_cli.render import output
 
 EXAMPLES = Path(examples.__file__).parent
 ORDER = {"sku": "A-1", "quantity": 2}

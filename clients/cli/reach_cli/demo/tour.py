@@ -4,10 +4,10 @@ import importlib.util
 from time import monotonic
 
 from agentreach.testing import Stack
-from reach_cli import output
 from reach_cli.demo.failure import failure
 from reach_cli.demo.shop import EXAMPLES, Shop
 from reach_cli.demo.steps import STEPS
+from reach_cli.render import output
 
 
 async def run() -> None:

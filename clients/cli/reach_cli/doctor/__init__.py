@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from reach_cli.doctor import naming, queues, splits, traffic
 from reach_cli.doctor.advice import Advice
-from reach_cli.survey import Survey
+from reach_cli.survey.model import Survey
 
 Check = Callable[[Survey], Iterable[Advice]]
 

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 from reach_cli.doctor import wording
 from reach_cli.doctor.advice import Advice
-from reach_cli.phrases import listed
-from reach_cli.survey import Offer, Survey
+from reach_cli.render.phrases import listed
+from reach_cli.survey.model import Offer, Survey
 from reach_common.names import label_set
 
 # In a shorter description, one more word makes another job.

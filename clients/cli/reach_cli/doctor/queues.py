@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 
 from agentreach.v1.observer_pb2 import OpenCall
 from reach_cli.doctor.advice import Advice
-from reach_cli.phrases import count, duration
-from reach_cli.survey import Survey
+from reach_cli.render.phrases import count, duration
+from reach_cli.survey.model import Survey
 
 _LEAST_CALLS = 5
 _LEAST_WAIT_SECONDS = 1.0

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 from agentreach.v1.rollout_pb2 import ROLLOUT_STATE_RUNNING
 from reach_cli.doctor.advice import Advice
-from reach_cli.phrases import listed, words
-from reach_cli.survey import Survey
-from reach_common import rollouts
+from reach_cli.render.phrases import listed, words
+from reach_cli.survey.model import Survey
+from reach_common.policy import rollouts
 
 # Below this is the trace of weight that a rollout's last step leaves the old versions.
 _LEAST_WEIGHT = 1e-6

@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 
 from agentreach.v1.events_pb2 import Flow
 from reach_cli.doctor.advice import Advice
-from reach_cli.phrases import duration, listed, words
-from reach_cli.survey import Survey
-from reach_common.policy import DEFAULT_SILENCE_SECONDS
+from reach_cli.render.phrases import duration, listed, words
+from reach_cli.survey.model import Survey
+from reach_common.policy.schema import DEFAULT_SILENCE_SECONDS
 
 _HEADROOM = 1.3
 # The observer's percentiles may be 3% low.

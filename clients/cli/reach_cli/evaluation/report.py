@@ -4,10 +4,10 @@ from dataclasses import asdict
 from typing import Any
 
 from agentreach import ReachError, SyncClient
-from reach_cli import output
 from reach_cli.evaluation import scoring
 from reach_cli.evaluation.cases import Case
 from reach_cli.evaluation.scoring import Answer, Score
+from reach_cli.render import output
 
 _MISTAKES_SHOWN = 10
 _FEW_REQUESTS = 100

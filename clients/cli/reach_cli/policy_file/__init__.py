@@ -11,7 +11,7 @@ from reach_cli.policy_file import syntax
 from reach_cli.policy_file.reading import Reading
 from reach_cli.policy_file.shapes import Shape, file_schema
 from reach_cli.policy_file.syntax import MAX_BYTES, Mistake
-from reach_common.policy import Policy
+from reach_common.policy.schema import Policy
 
 
 def load(path: str) -> dict[str, Any]:

@@ -4,7 +4,7 @@ import re
 from functools import cached_property
 from typing import Any
 
-from reach_common.policy import Policy
+from reach_common.policy.schema import Policy
 
 Schema = dict[str, Any]
 

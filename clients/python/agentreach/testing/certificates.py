@@ -5,7 +5,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from agentreach.tls import Tls
+from agentreach.transport.tls import Tls
 
 _FILES = ("ca.crt", "tls.crt", "tls.key")
 

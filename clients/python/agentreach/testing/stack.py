@@ -12,15 +12,15 @@ from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
-from agentreach.agent import Agent
-from agentreach.client import Client
+from agentreach.agent.agent import Agent
+from agentreach.client.async_client import Client
 from agentreach.control import Control
 from agentreach.testing import programs
 from agentreach.testing.certificates import Certificates
 from agentreach.testing.etcd import member
 from agentreach.testing.ports import free_port
 from agentreach.testing.process import Process
-from agentreach.tls import Tls
+from agentreach.transport.tls import Tls
 
 _LOOPBACK = "127.0.0.1"
 # The user's own settings are for another deployment.

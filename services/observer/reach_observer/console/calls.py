@@ -7,9 +7,9 @@ from google.protobuf import json_format
 from google.protobuf.message import Message
 
 from agentreach.errors import ReachError
-from agentreach.listings import to_dict
 from agentreach.v1 import events_pb2 as wire
 from agentreach.v1.events_pb2_grpc import EventsStub
+from agentreach.wire.listings import to_dict
 from reach_observer.console.visit import Answer, Route, Visit
 from reach_observer.queries import Queries
 
@@ -27,7 +27,7 @@ def _asking(query: Callable[[Queries, str, Any], Awaitable[Message]], request: t
         except json_format.ParseError as error:
             raise ReachError("INVALID", f"the query is not valid: {error!s:.300}") from None
         # Of several replicas, only the one that the routers use hears of open calls.
-        if rpc and len(visit.directory.observers) > 1 and visit.directory.routers:
+        if rpc and len(visit.cluster.observers) > 1 and visit.cluster.routers:
             return to_dict(await visit.ask(EventsStub, rpc, asked))
         return to_dict(await query(visit.queries, visit.user.tenant, asked))
 

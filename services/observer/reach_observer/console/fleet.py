@@ -3,19 +3,19 @@
 from collections import Counter
 from typing import Any
 
-from agentreach.listings import listing_entry, to_dict
 from agentreach.v1.health_pb2 import HealthRequest
 from agentreach.v1.health_pb2_grpc import RouterHealthStub
 from agentreach.v1.registry_pb2 import DRAIN_REASON_OPERATOR, DrainRequest, ListRequest
 from agentreach.v1.registry_pb2_grpc import RegistryStub
-from reach_common import rollouts
-from reach_common.policy import TIERS, CapabilityPolicy
+from agentreach.wire.listings import listing_entry, to_dict
+from reach_common.policy import rollouts
+from reach_common.policy.schema import TIERS, CapabilityPolicy
 from reach_observer.console.visit import Route, Visit
 
 
 async def _agents(visit: Visit) -> object:
     listing = await visit.ask(RegistryStub, "List", ListRequest())
-    systems = {record.instance.instance_id for record in visit.directory.systems(visit.user.tenant)}
+    systems = {record.instance.instance_id for record in visit.cluster.systems(visit.user.tenant)}
     return [listing_entry(each) | {"is_system": each.instance_id in systems} for each in listing.instances]
 
 
@@ -39,18 +39,18 @@ async def _health(visit: Visit) -> object:
 
 
 async def _policy(visit: Visit) -> object:
-    """From the mirror, so that it can be read while the registry is down. These entries hold no secrets."""
+    """From the etcd_cache, so that it can be read while the registry is down. These entries hold no secrets."""
     visit.user.require("viewer")
     tenant = visit.user.tenant
-    policy = visit.directory.policy(tenant)
+    policy = visit.cluster.policy(tenant)
     return {
-        "revision": visit.directory.policy_revisions.get(tenant, 0),
+        "revision": visit.cluster.policy_revisions.get(tenant, 0),
         "defaults": CapabilityPolicy().model_dump(mode="json"),
         "tiers": TIERS,
         "capabilities": [{"id": id, **entry} for id, entry in policy.document().get("capabilities", {}).items()],
         "rollouts": [
             to_dict(each) | {"percentage": rollouts.percentage(each)}
-            for (owner, _), each in visit.directory.rollouts.items()
+            for (owner, _), each in visit.cluster.rollouts.items()
             if owner == tenant
         ],
     }

@@ -5,10 +5,10 @@ import secrets
 
 import msgspec
 
-from agentreach.listings import receipt_document, task_document, to_dict
 from agentreach.v1 import tasks_pb2 as tasks
 from agentreach.v1.frame_pb2 import STATE_UNMATCHED
 from agentreach.v1.tasks_pb2_grpc import TasksStub
+from agentreach.wire.listings import receipt_document, task_document, to_dict
 from reach_observer.console.visit import Route, Visit, body
 
 _DECIDED_SHOWN = 10

@@ -5,21 +5,21 @@ import contextlib
 from typing import Any
 
 from agentreach.errors import ReachError
-from agentreach.replicas import Replicas
-from reach_common import keys
-from reach_common.directory import Directory
+from agentreach.transport.replicas import Replicas
+from reach_common.store import keys
+from reach_common.store.cluster_state import ClusterState
 
 _ANY_SECONDS = 10.0
 _EACH_SECONDS = 2.0
 
 
 class Routers:
-    def __init__(self, directory: Directory) -> None:
-        self._directory = directory
+    def __init__(self, cluster: ClusterState) -> None:
+        self._cluster = cluster
         self._known: dict[str, Replicas] = {}
 
     async def addresses(self) -> list[str]:
-        if not (listed := [record.address for record in self._directory.last_known(keys.ROUTERS)]):
+        if not (listed := [record.address for record in self._cluster.last_known(keys.ROUTERS)]):
             raise ReachError("UNAVAILABLE", "no router is running")
         gone = [router for address, router in self._known.items() if address not in listed]
         self._known = {each: self._known.get(each) or Replicas([each], "router") for each in listed}

@@ -9,20 +9,20 @@ import secrets
 from aiohttp import web
 
 from agentreach.errors import ReachError
-from reach_common.directory import Directory
-from reach_common.sign_ins import SignIns
+from reach_common.store.cluster_state import ClusterState
+from reach_common.store.sign_ins import SignIns
 
 KEY_HEADER = "Reach-Console-Key"
 _SECONDS = 12 * 3600
 
 
 class Sessions:
-    def __init__(self, directory: Directory) -> None:
-        self._directory = directory
-        self._sign_ins = SignIns(directory, _SECONDS)
+    def __init__(self, cluster: ClusterState) -> None:
+        self._cluster = cluster
+        self._sign_ins = SignIns(cluster, _SECONDS)
 
     async def begin(self, request: web.Request, token: str) -> web.Response:
-        user, key = await self._directory.authenticate(token), secrets.token_hex(16)
+        user, key = await self._cluster.authenticate(token), secrets.token_hex(16)
         response = web.json_response({"key": key})
         _set_cookie(request, response, self._sign_ins.seal(token, user, _scope(key)), _SECONDS)
         return response
@@ -39,7 +39,7 @@ class Sessions:
         return token
 
     def _halves(self, request: web.Request) -> tuple[str, str]:
-        if not self._directory.mirror.loaded.is_set():
+        if not self._cluster.etcd_cache.loaded.is_set():
             raise ReachError("UNAVAILABLE", "the observer is still starting: etcd has not been read yet")
         return request.cookies.get(_cookie_name(request), ""), _scope(request.headers.get(KEY_HEADER, ""))
 

@@ -6,10 +6,10 @@ import msgspec
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from agentreach import exact_json
 from agentreach.errors import ReachError
-from agentreach.listings import error_document
-from reach_common.directory import Directory
+from agentreach.wire import exact_json
+from agentreach.wire.listings import error_document
+from reach_common.store.cluster_state import ClusterState
 from reach_observer.console import calls, fleet, inbox, trials
 from reach_observer.console.routers import Routers
 from reach_observer.console.sessions import KEY_HEADER, Sessions
@@ -49,8 +49,8 @@ ROUTES: list[Route] = [
 ]
 
 
-def application(directory: Directory, queries: Queries) -> web.Application:
-    routers, sessions = Routers(directory), Sessions(directory)
+def application(cluster: ClusterState, queries: Queries) -> web.Application:
+    routers, sessions = Routers(cluster), Sessions(cluster)
 
     async def sign_in(request: web.Request) -> web.Response:
         return await sessions.begin(request, (await body(request, _Login)).token.strip())
@@ -58,8 +58,8 @@ def application(directory: Directory, queries: Queries) -> web.Application:
     def as_user(answer: Answer) -> Handler:
         async def handle(request: web.Request) -> web.Response:
             token = sessions.token_of(request)
-            user = await directory.authenticate(token)
-            document = await answer(Visit(request, token, user, directory, routers, queries))
+            user = await cluster.authenticate(token)
+            document = await answer(Visit(request, token, user, cluster, routers, queries))
             return web.json_response(body=exact_json.dumps(document))
 
         return handle

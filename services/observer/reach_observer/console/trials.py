@@ -5,13 +5,13 @@ from typing import Any
 
 import msgspec
 
-from agentreach import exact_json, payloads
-from agentreach.client import Client
+from agentreach.client.async_client import Client
+from agentreach.client.options import CallOptions, envelope_for
 from agentreach.errors import ReachError
-from agentreach.listings import error_document, to_dict
-from agentreach.options import CallOptions, envelope_for
 from agentreach.v1.reach_pb2 import RouteRequest
 from agentreach.v1.reach_pb2_grpc import ReachStub
+from agentreach.wire import exact_json, payloads
+from agentreach.wire.listings import error_document, to_dict
 from reach_observer.console.visit import Route, Visit, body
 
 

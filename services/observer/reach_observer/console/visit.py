@@ -9,8 +9,8 @@ from aiohttp import web
 from google.protobuf.message import Message
 
 from agentreach.errors import ReachError
-from reach_common.directory import Directory
-from reach_common.principals import Principal
+from reach_common.identity.principals import Principal
+from reach_common.store.cluster_state import ClusterState
 from reach_observer.console.routers import Routers
 from reach_observer.queries import Queries
 
@@ -22,7 +22,7 @@ class Visit:
     request: web.Request
     token: str
     user: Principal
-    directory: Directory
+    cluster: ClusterState
     routers: Routers
     queries: Queries
 

@@ -10,20 +10,20 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from importlib.metadata import EntryPoint
 
-from agentreach.framing import ATTACHED
+from agentreach.transport.framing import ATTACHED
 from agentreach.v1.frame_pb2 import RAN_NO
 from agentreach.v1.store_pb2 import InstanceRecord
-from reach_common import protocols
-from reach_common.auth import Auth
-from reach_common.guard import Egress
-from reach_common.secrets import Secrets
+from reach_common.identity.secrets import Secrets
+from reach_common.net.guard import Egress
+from reach_common.policy import protocols
+from reach_common.policy.auth import Auth
+from reach_router.adapters.attachments import Attachments
+from reach_router.adapters.auth.credentials import Credentials
 from reach_router.adapters.base import Adapter, Attempt, Delivery, Refusal
 from reach_router.adapters.context import Context, Sessions
-from reach_router.adapters.credentials import Credentials
 from reach_router.adapters.loading import Loading
 from reach_router.adapters.plugin import Plugin
 from reach_router.adapters.reach import AttachedAdapter, ReachAdapter
-from reach_router.attachments import Attachments
 from reach_router.failures import Failure, Fault
 
 log = logging.getLogger(__name__)

@@ -17,13 +17,14 @@ from a2a.utils import errors
 from pydantic_core import to_json
 from yarl import URL
 
-from agentreach import exact_json, payloads, sessions
 from agentreach.errors import ReachError
 from agentreach.v1.agent_pb2 import Capability
 from agentreach.v1.frame_pb2 import RAN_UNKNOWN
 from agentreach.v1.store_pb2 import InstanceRecord
-from reach_common import a2a_parts, capability_json, dial
-from reach_common.protocols.a2a import Options
+from agentreach.wire import exact_json, payloads, sessions
+from reach_common import dial
+from reach_common.policy.protocols.a2a import Options
+from reach_common.wire import a2a_parts, capability_json
 from reach_router.adapters.base import Adapter, Attempt, Delivery
 from reach_router.adapters.context import Context
 from reach_router.adapters.httpx_link import Link, LinkedExchange, rejection, within_limit

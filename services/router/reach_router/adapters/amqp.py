@@ -8,10 +8,10 @@ from aio_pika.abc import AbstractIncomingMessage
 from aiormq.exceptions import ChannelAccessRefused, ChannelNotFoundEntity, ChannelPreconditionFailed, PublishError
 from yarl import URL
 
-from agentreach import payloads
 from agentreach.v1.frame_pb2 import RAN_NO
 from agentreach.v1.store_pb2 import InstanceRecord
-from reach_common.protocols.amqp import Options
+from agentreach.wire import payloads
+from reach_common.policy.protocols.amqp import Options
 from reach_router.adapters import formats, messages, statuses
 from reach_router.adapters.amqp_lines import BROKEN, Broker, Line
 from reach_router.adapters.base import Adapter, Attempt, Delivery, Exchange, call_headers

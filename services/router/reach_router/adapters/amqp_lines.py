@@ -22,7 +22,7 @@ from aio_pika.exceptions import (
 from yarl import URL
 
 from reach_common import dial
-from reach_common.guard import Egress
+from reach_common.net.guard import Egress
 from reach_router.adapters.links import Link, close_later
 from reach_router.failures import Failed, Failure, Fault
 

@@ -8,14 +8,15 @@ from typing import Protocol, TypeVar
 
 from pydantic import BaseModel
 
-from agentreach import hops
-from agentreach.framing import CHUNK_OVERHEAD, WINDOW
+from agentreach.transport.framing import CHUNK_OVERHEAD, WINDOW
 from agentreach.v1.agent_pb2 import Capability
 from agentreach.v1.envelope_pb2 import Envelope
 from agentreach.v1.frame_pb2 import Progress
 from agentreach.v1.store_pb2 import InstanceRecord
-from reach_common import dial, protocols
-from reach_router.adapters.credentials import Credentials
+from agentreach.wire import hops
+from reach_common import dial
+from reach_common.policy import protocols
+from reach_router.adapters.auth.credentials import Credentials
 from reach_router.failures import Failed, Failure, Fault
 
 log = logging.getLogger(__name__)

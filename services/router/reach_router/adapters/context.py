@@ -8,10 +8,10 @@ from dataclasses import dataclass
 import aiohttp
 
 from reach_common import dial
-from reach_common.guard import UNCONFINED, Egress
-from reach_router.adapters.credentials import Credentials
+from reach_common.net.guard import UNCONFINED, Egress
+from reach_router.adapters.attachments import Attachments
+from reach_router.adapters.auth.credentials import Credentials
 from reach_router.adapters.links import close_later
-from reach_router.attachments import Attachments
 
 
 class Sessions:

@@ -7,11 +7,11 @@ from typing import Protocol
 import msgspec
 from pydantic_core import to_json
 
-from agentreach import payloads
 from agentreach.errors import ReachError
 from agentreach.v1.frame_pb2 import RAN_NO
-from reach_common.protocols.bodies import BodyOptions
-from reach_router.adapters import xml_bodies
+from agentreach.wire import payloads
+from reach_common.policy.protocols.bodies import BodyOptions
+from reach_router.adapters.codecs import xml_bodies
 from reach_router.failures import Failed, Failure, Fault
 
 _MAX_INLINE_BYTES = 32 * 1024

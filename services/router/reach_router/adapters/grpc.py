@@ -15,21 +15,23 @@ from grpc import ChannelConnectivity, StatusCode
 from pydantic_core import to_json
 from yarl import URL
 
-from agentreach import dial, handshakes, payloads
-from agentreach.framing import EXTENDED_DEADLINE_SECONDS
-from agentreach.tls import Pem
+from agentreach.transport import dial, handshakes
+from agentreach.transport.framing import EXTENDED_DEADLINE_SECONDS
+from agentreach.transport.tls import Pem
 from agentreach.v1.agent_pb2 import Capability
 from agentreach.v1.frame_pb2 import RAN_NO, RAN_YES
 from agentreach.v1.store_pb2 import InstanceRecord
-from reach_common import capability_json, guard
+from agentreach.wire import payloads
 from reach_common.dial import CONNECT_SECONDS, cause
-from reach_common.protocols.grpc import Options, find_method
+from reach_common.net import guard
+from reach_common.policy.protocols.grpc import Options, find_method
+from reach_common.wire import capability_json
 from reach_router.adapters import formats, statuses
 from reach_router.adapters.base import Adapter, Attempt, Delivery, Exchange, call_headers
+from reach_router.adapters.codecs.protobuf_bodies import Protobuf, schema_of
 from reach_router.adapters.context import Context
 from reach_router.adapters.grpc_reflection import Reflection
 from reach_router.adapters.links import Link, Links
-from reach_router.adapters.protobuf_bodies import Protobuf, schema_of
 from reach_router.failures import Failed, Failure, Fault
 
 _STATUSES = {

@@ -8,8 +8,8 @@ from google.protobuf.descriptor_pool import DescriptorPool
 from google.protobuf.message import DecodeError
 from grpc_reflection.v1alpha.reflection_pb2 import ServerReflectionRequest, ServerReflectionResponse
 
-from agentreach.dial import Metadata
-from agentreach.payloads import MAX_PAYLOAD
+from agentreach.transport.dial import Metadata
+from agentreach.wire.payloads import MAX_PAYLOAD
 
 _MAX_FILES = 1000
 

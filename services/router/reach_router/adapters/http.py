@@ -6,14 +6,15 @@ import aiohttp
 from pydantic_core import to_json
 from yarl import URL
 
-from agentreach import exact_json, payloads
 from agentreach.errors import ReachError
 from agentreach.v1.frame_pb2 import RAN_NO
 from agentreach.v1.store_pb2 import InstanceRecord
+from agentreach.wire import exact_json, payloads
 from reach_common import dial
-from reach_common.protocols.http import Options
-from reach_router.adapters import formats, http_streams, statuses, url_templates
+from reach_common.policy.protocols.http import Options
+from reach_router.adapters import formats, statuses
 from reach_router.adapters.base import Adapter, Attempt, Delivery, Exchange, call_headers
+from reach_router.adapters.codecs import http_streams, url_templates
 from reach_router.adapters.context import Context
 from reach_router.failures import Failed, Failure, Fault
 

@@ -12,8 +12,8 @@ from typing import AnyStr, NoReturn
 import aiohttp
 import httpx2
 
-from agentreach import payloads
 from agentreach.v1.frame_pb2 import RAN_NO, RAN_YES
+from agentreach.wire import payloads
 from reach_common import dial
 from reach_router.adapters import statuses
 from reach_router.adapters.base import Attempt, Exchange, call_headers

@@ -18,12 +18,13 @@ from pydantic import BaseModel, Field, ValidationError
 from pydantic_core import to_json
 from yarl import URL
 
-from agentreach import exact_json, payloads
 from agentreach.errors import ReachError
 from agentreach.v1.agent_pb2 import Capability
 from agentreach.v1.store_pb2 import InstanceRecord
-from reach_common import capability_json, dial, mcp_results
-from reach_common.protocols.mcp import Options
+from agentreach.wire import exact_json, payloads
+from reach_common import dial
+from reach_common.policy.protocols.mcp import Options
+from reach_common.wire import capability_json, mcp_results
 from reach_router.adapters.base import Adapter, Attempt, Delivery
 from reach_router.adapters.context import Context
 from reach_router.adapters.httpx_link import MAX_MESSAGE_BYTES, Link, LinkedExchange, rejection, within_limit

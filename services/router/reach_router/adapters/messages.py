@@ -1,9 +1,9 @@
 """Finds the end of a streamed reply, for transports that do not mark it themselves."""
 
-from agentreach import payloads
-from reach_common import expressions
+from agentreach.wire import payloads
 from reach_router.failures import Failed, Failure, Fault
-from reach_router.mappings import MISFITS
+from reach_router.payloads import expressions
+from reach_router.payloads.mappings import MISFITS
 
 
 def is_last(message: tuple[bytes, str], expression: str) -> bool:

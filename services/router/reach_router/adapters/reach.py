@@ -6,18 +6,18 @@ from time import monotonic
 
 from yarl import URL
 
-from agentreach import dial, tls
 from agentreach.errors import ReachError
-from agentreach.framing import DELIVER, INSTANCE_KEY, streams
-from agentreach.framing.calling import CallingLink
-from agentreach.framing.streams import Stream
+from agentreach.transport import dial, tls
+from agentreach.transport.framing import DELIVER, INSTANCE_KEY, streams
+from agentreach.transport.framing.calling import CallingLink
+from agentreach.transport.framing.streams import Stream
 from agentreach.v1.envelope_pb2 import Envelope, Meta
 from agentreach.v1.frame_pb2 import RAN_NO, RAN_UNKNOWN, Data, End, Progress
 from agentreach.v1.store_pb2 import InstanceRecord
-from reach_common import guard
 from reach_common.dial import CONNECT_SECONDS, cause
+from reach_common.net import guard
+from reach_router.adapters.attachments import Attachments
 from reach_router.adapters.base import Adapter, Attempt, Delivery
-from reach_router.attachments import Attachments
 from reach_router.failures import Failure, Fault
 
 # The codes that an agent may hand to its caller. Any other would pass for the router's own word.

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from agentreach import payloads
+from agentreach.wire import payloads
 from reach_router.failures import Failure, Fault
 
 _EXCERPT_CHARACTERS = 300

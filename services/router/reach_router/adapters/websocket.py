@@ -12,17 +12,17 @@ from aiohttp import WSCloseCode, WSMsgType
 from pydantic_core import to_json
 from yarl import URL
 
-from agentreach import payloads
 from agentreach.v1.frame_pb2 import RAN_NO
 from agentreach.v1.store_pb2 import InstanceRecord
+from agentreach.wire import payloads
 from reach_common import dial
-from reach_common.protocols.websocket import Options
-from reach_router import exact_json
+from reach_common.policy.protocols.websocket import Options
 from reach_router.adapters import formats, messages, statuses
 from reach_router.adapters.base import Adapter, Attempt, Delivery, Exchange, call_headers
 from reach_router.adapters.context import Context
 from reach_router.adapters.links import close_later
 from reach_router.failures import Failed, Failure, Fault
+from reach_router.payloads import exact_json
 
 _NORMAL = (0, WSCloseCode.OK)  # A close frame need not have a code.
 _STATUSES: dict[int, int] = {

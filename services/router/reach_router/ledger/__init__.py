@@ -1,1 +1,1 @@
-"""The router's side of deliveries that outlive a call: keyed writes, tasks, approvals and notices."""
+"""The router's link to the ledger, which stores keys, tasks and approvals."""

@@ -11,15 +11,15 @@ from typing import Any, Protocol
 
 import grpc
 
-from agentreach import dial
 from agentreach.errors import ReachError
-from agentreach.framing.link import FRAMES_PER_TURN
-from agentreach.replicas import Replicas
+from agentreach.transport import dial
+from agentreach.transport.framing.link import FRAMES_PER_TURN
+from agentreach.transport.replicas import Replicas
 from agentreach.v1.ledger_pb2 import ExchangeRequest, ExchangeResponse, Operation, Result, Work
 from agentreach.v1.store_pb2 import ServiceRecord
 from agentreach.v1.tasks_pb2_grpc import TasksStub
-from reach_common import keys
-from reach_common.directory import Directory
+from reach_common.store import keys
+from reach_common.store.cluster_state import ClusterState
 
 log = logging.getLogger(__name__)
 
@@ -51,8 +51,8 @@ class Worker(Protocol):
 
 
 class LedgerLink:
-    def __init__(self, directory: Directory) -> None:
-        self._directory = directory
+    def __init__(self, cluster: ClusterState) -> None:
+        self._cluster = cluster
         self._replicas = Replicas([], "ledger")
         self.worker: Worker | None = None
         self.linked = False
@@ -78,7 +78,7 @@ class LedgerLink:
     def check(self, size: int = 0) -> None:
         """Raises if a new operation would stand no chance."""
         if not self.linked:
-            if not self._directory.last_known(keys.LEDGERS):
+            if not self._cluster.last_known(keys.LEDGERS):
                 raise ReachError("UNAVAILABLE", "keyed writes, tasks and approvals need a ledger, and none is deployed")
             if self._unlinked_ticks > _PATIENCE_TICKS:
                 raise self._unavailable()
@@ -123,7 +123,7 @@ class LedgerLink:
 
     async def forward(self, method: str, request: Any, token: str) -> Any:
         """Calls the Tasks service with the user's own token."""
-        self._replicas.addresses = [record.address for record in self._directory.last_known(keys.LEDGERS)]
+        self._replicas.addresses = [record.address for record in self._cluster.last_known(keys.LEDGERS)]
         if not self._replicas.addresses:
             self.check()
         wait = getattr(request, "wait_seconds", 0)
@@ -133,7 +133,7 @@ class LedgerLink:
     async def run(self) -> None:
         try:
             for turn in itertools.count():
-                if records := self._directory.last_known(keys.LEDGERS):
+                if records := self._cluster.last_known(keys.LEDGERS):
                     await self._converse(records[turn % len(records)])
                 if self.linked:
                     log.warning("lost the ledger", extra={"cause": self._problem})

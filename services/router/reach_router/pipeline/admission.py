@@ -5,12 +5,12 @@ from collections.abc import Callable
 
 from agentreach.errors import ReachError
 from agentreach.v1.frame_pb2 import STATE_ACCEPTED, STATE_ROUTED
-from reach_router import picker
-from reach_router.governance.circuit import Circuit
-from reach_router.governance.gates import Gate
-from reach_router.instance import Instance
+from reach_router.limits.circuit import Circuit
+from reach_router.limits.limiter import Limiter
 from reach_router.pipeline.call import Call, isolated
-from reach_router.route import Offer
+from reach_router.routing import picker
+from reach_router.routing.instance import Instance
+from reach_router.routing.route import Endpoint
 
 Listener = Callable[[float, ReachError | None], None]
 
@@ -22,11 +22,24 @@ class Admission:
     """
 
     __slots__ = (
-        "_holds_slot", "_limits", "_listener", "_offer", "_passed", "_picks", "_placement", "_waiting_at", "call",
-        "has_run", "priority", "probing", "size", "tried", "used",
+        "_endpoint",
+        "_holds_slot",
+        "_limits",
+        "_listener",
+        "_passed",
+        "_picks",
+        "_placement",
+        "_waiting_at",
+        "call",
+        "has_run",
+        "priority",
+        "probing",
+        "size",
+        "tried",
+        "used",
     )  # fmt: skip
 
-    def __init__(self, call: Call, limits: tuple[Gate, ...] | None = None) -> None:
+    def __init__(self, call: Call, limits: tuple[Limiter, ...] | None = None) -> None:
         self.call, target, request = call, call.target, call.request
         assert target is not None
         call.step = self
@@ -38,9 +51,9 @@ class Admission:
         self._passed = 0
         self._placement = picker.placement(request, target, call.payload) if request.session or target.hashes else None
         self._listener: Listener | None = None
-        self._waiting_at: Gate | Circuit | None = None
+        self._waiting_at: Limiter | Circuit | None = None
         # The offer whose instance counts this call in its load.
-        self._offer: Offer | None = None
+        self._endpoint: Endpoint | None = None
         self._holds_slot = self.probing = False
         self.tried: tuple[Instance, ...] = ()
         # Until an agent or a person has got the call, its rate limits are owed back.
@@ -65,7 +78,7 @@ class Admission:
                 elif not limit.take(self):
                     return self._wait_at(limit)
                 self._passed += 1
-        if self._offer is None and self._picks and not self._pick(now):
+        if self._endpoint is None and self._picks and not self._pick(now):
             return None
         self._listener = None
         return listener(now, None)
@@ -76,10 +89,10 @@ class Admission:
         self.enter(lambda _, error: None if done.done() else done.set_result(error), self.call.router.clock())
         return done
 
-    def pin(self, offer: Offer) -> None:
+    def pin(self, endpoint: Endpoint) -> None:
         """For asking an instance about a run, which needs no slot of its own."""
-        self.call.offer = self._offer = offer
-        offer.instance.load += 1
+        self.call.endpoint = self._endpoint = endpoint
+        endpoint.instance.load += 1
 
     def _refresh(self) -> bool:
         """Whether the call goes on as it is."""
@@ -91,7 +104,7 @@ class Admission:
             return False
         if target is not None and target.has_rules_of(earlier):
             call.target = target
-            if self._offer is not None and not target.subset.serves(self._offer):
+            if self._endpoint is not None and not target.subset.serves(self._endpoint):
                 self._stop_waiting()
                 self.leave_instance()
             return True
@@ -109,23 +122,23 @@ class Admission:
             call.enter(STATE_ACCEPTED, now)
         try:
             if place is not None and place.sticky:
-                homes, live = call.router.governor.affinity, call.router.snapshot.seeds
-                offer = picker.pick_for_session(target, place, self.tried, homes, live, now)
+                homes, live = call.router.governor.affinity, call.router.table.seeds
+                endpoint = picker.pick_for_session(target, place, self.tried, homes, live, now)
             else:
-                offer = picker.pick(target, place, self.tried, now)
+                endpoint = picker.pick(target, place, self.tried, now)
         except ReachError as error:
             self.shed(error)
             return False
-        if not offer.circuit.breaker.open:
-            return self._occupy(offer)
-        call.offer, self._waiting_at = offer, offer.circuit
-        call.router.alarms.set(call, call.deadline)
-        offer.circuit.apply_for_probe(self, now)
+        if not endpoint.circuit.breaker.open:
+            return self._occupy(endpoint)
+        call.endpoint, self._waiting_at = endpoint, endpoint.circuit
+        call.router.timers.set(call, call.deadline)
+        endpoint.circuit.apply_for_probe(self, now)
         return False
 
-    def _occupy(self, offer: Offer) -> bool:
-        self.call.offer = self._offer = offer
-        instance = offer.instance
+    def _occupy(self, endpoint: Endpoint) -> bool:
+        self.call.endpoint = self._endpoint = endpoint
+        instance = endpoint.instance
         instance.load += 1
         if instance.slots is not None:
             if not instance.slots.take(self):
@@ -134,10 +147,10 @@ class Admission:
             self._holds_slot = True
         return True
 
-    def _wait_at(self, limit: Gate) -> None:
+    def _wait_at(self, limit: Limiter) -> None:
         call = self.call
         self._waiting_at, call.waiting_for = limit, limit.name
-        call.router.alarms.set(call, call.deadline)
+        call.router.timers.set(call, call.deadline)
         limit.wait(self)
 
     def _resume(self) -> None:
@@ -168,7 +181,7 @@ class Admission:
     @isolated
     def admit(self) -> None:
         self._waiting_at, self.call.waiting_for = None, ""
-        if self._offer is not None:
+        if self._endpoint is not None:
             self._holds_slot = True
         else:
             self._passed += 1
@@ -183,8 +196,8 @@ class Admission:
 
     @isolated
     def on_probe_answer(self, granted: bool) -> None:
-        self._waiting_at, self.probing, offer = None, granted, self.call.offer
-        if not (granted and offer) or self._occupy(offer):
+        self._waiting_at, self.probing, endpoint = None, granted, self.call.endpoint
+        if not (granted and endpoint) or self._occupy(endpoint):
             self._resume()
 
     # What the call sees
@@ -197,7 +210,7 @@ class Admission:
 
     @isolated
     def recheck(self) -> None:
-        if isinstance(self._waiting_at, Gate) and self._refresh() and self._waiting_at is None and self._listener:
+        if isinstance(self._waiting_at, Limiter) and self._refresh() and self._waiting_at is None and self._listener:
             self._resume()
 
     def stop(self) -> None:
@@ -215,27 +228,27 @@ class Admission:
                 call.prepaid += (limit,)
 
     def end_probe(self, healthy: bool | None) -> None:
-        if self.probing and self.call.offer is not None:
+        if self.probing and self.call.endpoint is not None:
             self.probing = False
-            self.call.offer.circuit.probe_ended(self, healthy, self.call.router.clock())
+            self.call.endpoint.circuit.probe_ended(self, healthy, self.call.router.clock())
 
     def leave_instance(self) -> None:
         if self.probing:
             self.end_probe(None)
-        if (offer := self._offer) is not None:
-            self._offer, instance = None, offer.instance
+        if (endpoint := self._endpoint) is not None:
+            self._endpoint, instance = None, endpoint.instance
             instance.load -= 1
             if self._holds_slot:
                 assert instance.slots is not None
                 self._holds_slot = False
                 instance.slots.release(self)
                 if instance.slots.has_room() and self.call.router.room.waiting:
-                    self._pass_slot_on(offer)
+                    self._pass_slot_on(endpoint)
 
-    def _pass_slot_on(self, free: Offer) -> None:
+    def _pass_slot_on(self, free: Endpoint) -> None:
         """A call should not wait behind a slow one while a sibling instance is idle."""
         if (pool := self.call.routed.subset.pool_of(free)) is not None:
-            queues = (offer.instance.slots.queue for offer in pool.offers if offer.instance.slots)
+            queues = (endpoint.instance.slots.queue for endpoint in pool.endpoints if endpoint.instance.slots)
             longest = max(queues, key=lambda queue: queue.size, default=None)
             if longest and longest.size and isinstance(waiter := longest.peek(), Admission):
                 waiter._move_to(free.instance)
@@ -244,12 +257,12 @@ class Admission:
     def _move_to(self, instance: Instance) -> None:
         self.recheck()
         target = self.call.routed
-        offer, own = target.route.offers.get(instance), self._offer
-        if not (offer and own and self._waiting_at) or self._placement or self.probing or self.is_too_late():
+        endpoint, own = target.route.endpoints.get(instance), self._endpoint
+        if not (endpoint and own and self._waiting_at) or self._placement or self.probing or self.is_too_late():
             return
-        is_sibling = target.subset.pool_of(offer) is target.subset.pool_of(own)
-        if is_sibling and not (instance.down or offer.ejected_until or offer.circuit.breaker.open):
+        is_sibling = target.subset.pool_of(endpoint) is target.subset.pool_of(own)
+        if is_sibling and not (instance.down or endpoint.ejected_until or endpoint.circuit.breaker.open):
             self._stop_waiting()
             self.leave_instance()
-            if self._occupy(offer):
+            if self._occupy(endpoint):
                 self._resume()

@@ -10,15 +10,16 @@ from agentreach.errors import ReachError
 from agentreach.v1 import ledger_pb2 as wire
 from agentreach.v1.frame_pb2 import RAN_NO, STATE_AWAITING_APPROVAL, WAIT_APPROVAL, WAIT_NOTHING, End, Progress
 from agentreach.v1.tasks_pb2 import Task
-from reach_common.approval_rules import needs_approval
-from reach_common.policy import Question
-from reach_router import picker
+from reach_common.policy.schema import Question
 from reach_router.ledger.link import operation
+from reach_router.payloads.approval_rules import needs_approval
 from reach_router.pipeline import idempotency, storing
 from reach_router.pipeline.admission import Admission
-from reach_router.pipeline.call import Call, Proceed, Result
+from reach_router.pipeline.call import Call
+from reach_router.pipeline.result import Proceed, Result
 from reach_router.request import Mode
-from reach_router.target import Target
+from reach_router.routing import picker
+from reach_router.routing.target import Target
 
 # A person must be able to read all that they approve.
 _MAX_SHOWN_BYTES = 1024 * 1024
@@ -102,7 +103,7 @@ async def wait_for_decision(call: Call, question: wire.Question) -> Task:
     share.take(size)
     call.waiting_for, call.awaits_approval = _decision(question), True
     call.extend_deadline()
-    router.alarms.set(call, call.deadline)
+    router.timers.set(call, call.deadline)
     note = f"{question.capability} waits for {_decision(question)}, as task {record.task.id}"
     call.send_progress(Progress(message=note, wait=WAIT_APPROVAL))
     try:

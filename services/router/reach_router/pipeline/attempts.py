@@ -5,9 +5,8 @@ import logging
 import random
 from collections.abc import Callable
 
-from agentreach import sessions
 from agentreach.errors import InputRequired, ReachError
-from agentreach.framing import CHUNK_OVERHEAD, WINDOW
+from agentreach.transport.framing import CHUNK_OVERHEAD, WINDOW
 from agentreach.v1.envelope_pb2 import Envelope
 from agentreach.v1.frame_pb2 import (
     RAN_NO,
@@ -23,17 +22,21 @@ from agentreach.v1.frame_pb2 import (
     Ran,
     Wait,
 )
-from reach_common.policy import DEFAULT_SILENCE_SECONDS
-from reach_router import history, picker, retries
+from agentreach.wire import sessions
+from reach_common.policy.schema import DEFAULT_SILENCE_SECONDS
 from reach_router.adapters.base import Delivery, Refusal
 from reach_router.failures import Failure, Fault
-from reach_router.history import PastAttempt
+from reach_router.limits import retries
 from reach_router.pipeline import outcomes, recovery
 from reach_router.pipeline.admission import Admission
-from reach_router.pipeline.call import DEFAULT_DEADLINE_SECONDS, Call, Result, isolated
+from reach_router.pipeline.call import DEFAULT_DEADLINE_SECONDS, Call, isolated
 from reach_router.pipeline.recovery import Action, Situation
-from reach_router.route import Offer
-from reach_router.translation import Translation
+from reach_router.pipeline.reply_transform import ReplyTransform
+from reach_router.pipeline.result import Result
+from reach_router.routing import picker
+from reach_router.routing.route import Endpoint
+from reach_router.telemetry import history
+from reach_router.telemetry.history import PastAttempt
 
 log = logging.getLogger(__name__)
 
@@ -45,11 +48,28 @@ class Attempts:
     """To an adapter it is the attempt. `done` hears the result once, unless the call is stopped."""
 
     __slots__ = (
-        "_admission", "_delivery", "_done", "_heard_at", "_idle", "_last_error", "_lingering", "_offer", "_overdue",
-        "_retries", "_unread", "_wait", "call", "chunks", "idempotent", "payload", "ran", "rejoining", "run_id",
+        "_admission",
+        "_delivery",
+        "_done",
+        "_endpoint",
+        "_heard_at",
+        "_idle",
+        "_last_error",
+        "_lingering",
+        "_overdue",
+        "_retries",
+        "_unread",
+        "_wait",
+        "call",
+        "chunks",
+        "idempotent",
+        "payload",
+        "ran",
+        "rejoining",
+        "run_id",
     )  # fmt: skip
 
-    _offer: Offer
+    _endpoint: Endpoint
 
     def __init__(self, call: Call, admission: Admission, done: Callable[[Result], None]) -> None:
         self.call, self._admission, self._done = call, admission, done
@@ -82,9 +102,9 @@ class Attempts:
         self.call.target.route.budget.calls += 1  # type: ignore[union-attr]
         self._admission.enter(self._send, now)
 
-    def rejoin(self, offer: Offer) -> None:
+    def rejoin(self, endpoint: Endpoint) -> None:
         """In place of `start`: asks one instance for the answer of a run that another router started."""
-        self._admission.pin(offer)
+        self._admission.pin(endpoint)
         self._ask_only()
         self._send(self.call.router.clock())
 
@@ -96,10 +116,10 @@ class Attempts:
         if refusal is not None:
             return self._fail(self._last_error or refusal)
         call = self.call
-        request, target, offer = call.request, call.target, call.offer
-        assert target is not None and offer is not None
-        self._offer, instance = offer, offer.instance
-        self._idle = idle = target.rules.timeout or request.tier or offer.timeout or request.default_idle_timeout
+        request, target, endpoint = call.request, call.target, call.endpoint
+        assert target is not None and endpoint is not None
+        self._endpoint, instance = endpoint, endpoint.instance
+        self._idle = idle = target.rules.timeout or request.tier or endpoint.timeout or request.default_idle_timeout
         if idle > DEFAULT_DEADLINE_SECONDS and not (request.timeout or self._retries):
             call.deadline = max(call.deadline, now + idle)
         if now >= call.deadline:
@@ -108,10 +128,10 @@ class Attempts:
         call.attempts += 1
         call.sent_at = self._heard_at = now
         due = now + idle
-        call.router.alarms.set(call, due if due < call.deadline else call.deadline)
+        call.router.timers.set(call, due if due < call.deadline else call.deadline)
         try:
             if target.rules.map_reply or instance.terms.errors:
-                self._delivery = Translation(instance, target.rules.map_reply, self)
+                self._delivery = ReplyTransform(instance, target.rules.map_reply, self)
             else:
                 self._delivery = instance.adapter.deliver(self)
         except Exception as error:
@@ -124,7 +144,7 @@ class Attempts:
 
     def head(self) -> bytes:
         call = self.call
-        return call.request.head + call.target.head + self._offer.head  # type: ignore[union-attr]
+        return call.request.head + call.target.head + self._endpoint.head  # type: ignore[union-attr]
 
     def stamp(self, envelope: Envelope) -> None:
         call, meta = self.call, envelope.meta
@@ -143,7 +163,7 @@ class Attempts:
     def on_data(self, payload: bytes, content_type: str) -> None:
         call = self.call
         if self._unread >= WINDOW:
-            return self._fail(ReachError("AGENT_ERROR", f"{self._offer.instance.name} sent chunks without credit"))
+            return self._fail(ReachError("AGENT_ERROR", f"{self._endpoint.instance.name} sent chunks without credit"))
         self._unread += len(payload) + CHUNK_OVERHEAD
         self._hear()
         if self.ran != RAN_YES:
@@ -172,7 +192,7 @@ class Attempts:
         call = self.call
         try:
             self._succeeded()
-            head = self._offer.ending
+            head = self._endpoint.ending
             if streamed or replayed or call.attempts > 1:
                 # To its caller, a write that rejoined its own run is no replay.
                 replayed = replayed and call.attempts == 1
@@ -189,7 +209,7 @@ class Attempts:
         # A question is a turn well served. It travels as an error only so that nobody takes it for the answer.
         self._succeeded()
         question = InputRequired(failure.message)
-        question.session_id = call.request.session or sessions.opened_by(self._offer.instance.id, call.key)
+        question.session_id = call.request.session or sessions.opened_by(self._endpoint.instance.id, call.key)
         return self._fail(question, failure)
 
     def _succeeded(self) -> None:
@@ -200,7 +220,7 @@ class Attempts:
         admission.used = True
         if now - self._heard_at > call.longest_silence:
             call.longest_silence = now - self._heard_at
-        outcomes.record_success(call.target.route, self._offer, now - call.sent_at)  # type: ignore[union-attr]
+        outcomes.record_success(call.target.route, self._endpoint, now - call.sent_at)  # type: ignore[union-attr]
         if admission.probing:
             admission.end_probe(True)
 
@@ -275,7 +295,7 @@ class Attempts:
     def _conclude(self, result: Result) -> None:
         call = self.call
         call.step = None
-        call.router.alarms.clear(call)
+        call.router.timers.clear(call)
         self._admission.stop()
         self._done(result)
 
@@ -289,11 +309,11 @@ class Attempts:
 
     def _set_timer(self, now: float) -> None:
         if not self._lingering:
-            self.call.router.alarms.set(self.call, min(self._idle_until(now), self.call.deadline))
+            self.call.router.timers.set(self.call, min(self._idle_until(now), self.call.deadline))
 
     def _silence(self, seconds: float) -> Failure:
         """It is the agent's own fault only past its usual idle timeout, and if it waits for nothing else."""
-        usual = self.call.routed.rules.timeout or self._offer.timeout or DEFAULT_SILENCE_SECONDS
+        usual = self.call.routed.rules.timeout or self._endpoint.timeout or DEFAULT_SILENCE_SECONDS
         advice = f"report with ctx.progress while it works, or {self._longer_idle_timeout()}"
         failure = Failure(Fault.SILENT, f"was silent for {seconds:g} s, its idle timeout: {advice}")
         failure.blameless = seconds < usual or self._wait == WAIT_APPROVAL or self._unread >= WINDOW
@@ -305,7 +325,7 @@ class Attempts:
             return "raise the capability's `timeout` in policy"
         if self.call.request.tier:
             return "give the call a slower timeout_policy"
-        return "raise the agent's timeout_seconds" if self._offer.timeout else "give the call a `timeout`"
+        return "raise the agent's timeout_seconds" if self._endpoint.timeout else "give the call a `timeout`"
 
     def _on_idle(self, now: float) -> None:
         failure = self._silence(self._idle)
@@ -317,7 +337,7 @@ class Attempts:
                 self._set_timer(now)
             case Action.LINGER:
                 self._record(failure, True, now)
-                self._linger(failure.to_error(self._offer.instance.name), now)
+                self._linger(failure.to_error(self._endpoint.instance.name), now)
             case _:
                 self._recover(failure if self._cancel() else Failure(Fault.UNREACHABLE, "cannot be reached"), now)
 
@@ -330,13 +350,13 @@ class Attempts:
 
     def _linger(self, error: ReachError, now: float) -> None:
         self._lingering = True
-        self.call.router.alarms.set(self.call, now + _LINGER_SECONDS)
+        self.call.router.timers.set(self.call, now + _LINGER_SECONDS)
         self.call.abort(error)
 
     # Recovery
 
     def _situation(self, failure: Failure, now: float) -> Situation:
-        call, instance = self.call, self._offer.instance
+        call, instance = self.call, self._endpoint.instance
         policy = call.routed.policy
         is_absent = failure.fault is Fault.UNREACHABLE and not instance.gone
         return Situation(
@@ -356,7 +376,7 @@ class Attempts:
         )
 
     def _recover(self, failure: Failure, now: float) -> None:
-        call, admission, instance = self.call, self._admission, self._offer.instance
+        call, admission, instance = self.call, self._admission, self._endpoint.instance
         self._end_silence(now)
         self._wait, self._overdue = WAIT_NOTHING, False
         admission.used |= failure.fault is not Fault.UNREACHABLE and failure.code != "INVALID"
@@ -389,16 +409,18 @@ class Attempts:
 
     def _pause(self, seconds: float, now: float) -> None:
         self.call.enter(STATE_RETRYING, now)
-        self.call.router.alarms.set(self.call, now + seconds)
+        self.call.router.timers.set(self.call, now + seconds)
 
     def _spend_budget(self, now: float) -> bool:
         router = self.call.router
         if self.call.routed.route.budget.spend(router.governor.uplink.count_routers(), now):
             return True
-        router.records.retries_denied += 1
+        router.call_metrics.retries_denied += 1
         return False
 
     def _record(self, failure: Failure, has_alternative: bool, now: float) -> None:
         call = self.call
-        at_fault = outcomes.record_failure(call.routed, self._offer, failure, has_alternative, now - call.sent_at, now)
+        at_fault = outcomes.record_failure(
+            call.routed, self._endpoint, failure, has_alternative, now - call.sent_at, now
+        )
         self._admission.end_probe(False if at_fault else None)

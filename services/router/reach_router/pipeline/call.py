@@ -3,16 +3,12 @@
 import asyncio
 import functools
 import logging
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from random import getrandbits
 from typing import Concatenate, ParamSpec, Protocol, TypeVar
 
-import msgspec
-
-from agentreach import exact_json, hops
 from agentreach.errors import ReachError
-from agentreach.framing import CHUNK_OVERHEAD, EXTENDED_DEADLINE_SECONDS
-from agentreach.payloads import JSON
+from agentreach.transport.framing import CHUNK_OVERHEAD, EXTENDED_DEADLINE_SECONDS
 from agentreach.v1.envelope_pb2 import Envelope, Meta
 from agentreach.v1.frame_pb2 import (
     RAN_NO,
@@ -25,45 +21,25 @@ from agentreach.v1.frame_pb2 import (
     Ran,
     State,
 )
-from reach_common.events import DEGRADED, FAILURES, SPAN_STEM, Event
-from reach_common.principals import Principal
-from reach_router import failures, history
+from agentreach.wire import exact_json, hops
+from agentreach.wire.payloads import JSON
+from reach_common.identity.principals import Principal
+from reach_common.wire.events import SPAN_STEM
+from reach_router import failures
 from reach_router.failures import Failure
-from reach_router.governance.gates import Gate
-from reach_router.history import PastAttempt
 from reach_router.ledger.assignment import Assignment
+from reach_router.limits.limiter import Limiter
+from reach_router.pipeline.result import Result
 from reach_router.request import BLANK, Request
-from reach_router.route import Offer, Place
 from reach_router.router import Router
-from reach_router.target import Target
+from reach_router.routing.route import Endpoint
+from reach_router.routing.target import Target
+from reach_router.telemetry.history import PastAttempt
 
 log = logging.getLogger(__name__)
 
 DEFAULT_DEADLINE_SECONDS = 45.0
 _SPAN_ENDINGS = [f"{attempt:02x}" for attempt in range(256)]
-_NOWHERE: Place = ("", "", "", "", "")
-
-
-class Result(msgspec.Struct, gc=False):
-    """How a call ends."""
-
-    head: bytes
-    """A serialised End, without the next two fields."""
-    payload: bytes = b""
-    content_type: str = ""
-    code: str = "OK"
-    degraded: bool = False
-    task_id: str = ""
-
-    @classmethod
-    def of(cls, end: End, code: str = "OK") -> "Result":
-        """Takes the payload out of `end`."""
-        payload, end.payload = end.payload, b""
-        code = end.error.code or end.degraded.reason or code
-        return cls(end.SerializeToString(), payload, end.content_type, code, end.HasField("degraded"), end.task_id)
-
-
-Proceed = Callable[[], Awaitable[Result]]
 
 
 class Sink(Protocol):
@@ -102,6 +78,7 @@ class Relay(Protocol):
 class Driver(Protocol):
     router: Router
     calls: "dict[Call, None]"
+    record: "Callable[[Call, Result, float], None]"
 
     def start(self, call: "Call", head: bytes) -> None: ...
 
@@ -110,10 +87,44 @@ class Driver(Protocol):
 
 class Call:
     __slots__ = (
-        "_call_id", "_since", "_sink", "_spent", "approved", "attempts", "awaits_approval", "caller", "coroutine",
-        "deadline", "degradable", "detached", "driver", "ended", "id", "idempotent", "key", "longest_silence", "offer",
-        "past", "payload", "prepaid", "ran", "relay", "request", "router", "sampled", "sent", "sent_at", "started",
-        "state", "step", "streaming", "target", "task", "tick", "trace_id", "waiting_for",
+        "_call_id",
+        "_since",
+        "_sink",
+        "approved",
+        "attempts",
+        "awaits_approval",
+        "caller",
+        "coroutine",
+        "deadline",
+        "degradable",
+        "detached",
+        "driver",
+        "ended",
+        "endpoint",
+        "id",
+        "idempotent",
+        "key",
+        "longest_silence",
+        "past",
+        "payload",
+        "prepaid",
+        "ran",
+        "relay",
+        "request",
+        "router",
+        "sampled",
+        "sent",
+        "sent_at",
+        "spent",
+        "started",
+        "state",
+        "step",
+        "streaming",
+        "target",
+        "task",
+        "tick",
+        "trace_id",
+        "waiting_for",
     )  # fmt: skip
 
     def __init__(self, driver: Driver, caller: Principal, sink: Sink, call_id: int, payload: bytes) -> None:
@@ -133,7 +144,7 @@ class Call:
 
         # Where it is going, and who has it now.
         self.target: Target | None = None
-        self.offer: Offer | None = None
+        self.endpoint: Endpoint | None = None
         self.step: Step | None = None
         self.relay: Relay | None = None
         self.coroutine: asyncio.Task[None] | None = None
@@ -144,7 +155,7 @@ class Call:
 
         # What it keeps if it starts again: its approvals, and the rate limits that it has passed.
         self.approved: tuple[str, ...] = ()
-        self.prepaid: tuple[Gate, ...] = ()
+        self.prepaid: tuple[Limiter, ...] = ()
 
         # What decides how a failure is told.
         self.ran: Ran.ValueType = RAN_NO
@@ -153,7 +164,7 @@ class Call:
 
         # For its event.
         self.state: State.ValueType = STATE_PENDING
-        self._spent = [0.0, 0.0, 0.0, 0.0, 0.0]
+        self.spent = [0.0, 0.0, 0.0, 0.0, 0.0]
         self.attempts = 0
         self.past: tuple[PastAttempt, ...] = ()
         self.sent_at = self.longest_silence = 0.0
@@ -198,8 +209,8 @@ class Call:
 
     def enter(self, state: State.ValueType, now: float) -> None:
         if now != self._since and not self.ended:
-            self._spent[self.state - STATE_PENDING] += now - self._since
-            self.router.records.state_seconds[self.state] += now - self._since
+            self.spent[self.state - STATE_PENDING] += now - self._since
+            self.router.call_metrics.state_seconds[self.state] += now - self._since
             self._since = now
         self.state = state if not self.ended else self.state
         if self.request.report_states and self._sink is not None:
@@ -250,7 +261,7 @@ class Call:
 
     on_lost = on_cancel
 
-    def wake(self) -> None:
+    def on_timeout(self) -> None:
         if self.step is not None:
             self.step.on_timeout()
         else:
@@ -272,7 +283,7 @@ class Call:
         if not self.payload_is_final:
             self.payload = self.sent
         if not self.attempts:
-            self.offer = None
+            self.endpoint = None
         return self.driver.route(self, self.router.clock())
 
     def abort(self, error: ReachError) -> None:
@@ -302,8 +313,8 @@ class Call:
             end.degraded.reason, end.degraded.message = error.code, fallback.message or error.message
             return Result(end.SerializeToString(), exact_json.dumps(fallback.payload), JSON, error.code, degraded=True)
         end.error.CopyFrom(error.to_proto())
-        if self.offer is not None:
-            instance = self.offer.instance
+        if self.endpoint is not None:
+            instance = self.endpoint.instance
             end.agent, end.version, end.instance_id = instance.name, instance.version, instance.id
         if answer is None:
             return Result(end.SerializeToString(), code=error.code)
@@ -325,12 +336,12 @@ class Call:
             end = sink.end(self._call_id, result.payload)
             end.MergeFromString(result.head)
             end.content_type, end.trace_id = result.content_type, self.trace_id
-        self._record(result, now)
+        self.driver.record(self, result, now)
 
     def _release(self) -> None:
         self.driver.calls.pop(self, None)
         if self.tick:
-            self.router.alarms.clear(self)
+            self.router.timers.clear(self)
         if self.step is not None or self.coroutine is not None:
             self._stop()
         if self.prepaid:
@@ -345,41 +356,6 @@ class Call:
             coroutine.cancel()
         if step is not None:
             step.stop()
-
-    def _record(self, result: Result, now: float) -> None:
-        """The one record of the call, which feeds metrics, events and spans."""
-        router, request, target = self.router, self.request, self.target
-        seconds, code, cause = now - self.started, result.code, ""
-        who = target.who if target else (self.caller.tenant, self.caller.name, "")
-        place = self.offer.place if self.offer else target.place if target else _NOWHERE
-        if result.degraded:
-            router.records.degraded[who[0], who[2]] += 1
-            if code == "RATE_LIMITED":
-                code, cause = DEGRADED, "rate limited"
-        elif now >= router.records.cut_off_at and code == "CANCELLED":
-            cause = "router stopped"
-        tenant, source, capability = who
-        agent, version, kind, protocol, instance_id = place
-        router.records.add((tenant, source, capability, agent, version, kind), code, seconds, self.attempts)
-        pending, routed, accepted, processing, retrying = self._spent
-        event = Event(
-            tenant, source, capability, agent, version, kind, protocol, instance_id, code,
-            self.started + router.events.epoch, seconds, pending, routed, accepted, processing, retrying,
-            self.longest_silence, self.attempts, self.id,
-        )  # fmt: skip
-        if request.is_notable or request.capability != capability:
-            history.add_request(event, request)
-        if self.past or self.task or result.degraded or result.task_id or cause:
-            event.faults, event.degraded = history.faults(self.past, cause), result.degraded
-            event.task_id = self.task.id if self.task else result.task_id
-        router.events.add(event)
-        if self.sampled and router.spans is not None:
-            router.spans.add(event, self._all_attempts(code, now), router.events.epoch)
-
-    def _all_attempts(self, code: str, now: float) -> tuple[PastAttempt, ...]:
-        if self.offer is None or self.sent_at == (self.past[-1].sent_at if self.past else 0):
-            return self.past
-        return (*self.past, PastAttempt(self.offer.instance, self.sent_at, now, code if code in FAILURES else ""))
 
 
 class _OfCall(Protocol):

@@ -10,14 +10,15 @@ from typing import Any
 
 import msgspec
 
-from agentreach import exact_json, payloads
 from agentreach.errors import ReachError
-from agentreach.framing import CHUNK_OVERHEAD, WINDOW
+from agentreach.transport.framing import CHUNK_OVERHEAD, WINDOW
 from agentreach.v1.envelope_pb2 import Envelope, Header
 from agentreach.v1.frame_pb2 import RAN_YES, End, Progress
-from reach_router.pipeline.call import Call, Proceed, Result
+from agentreach.wire import exact_json, payloads
+from reach_router.pipeline.call import Call
+from reach_router.pipeline.result import Proceed, Result
 from reach_router.request import Mode
-from reach_router.target import Target
+from reach_router.routing.target import Target
 
 
 class _Verdict(msgspec.Struct, forbid_unknown_fields=True):
@@ -50,7 +51,7 @@ async def run(call: Call, proceed: Proceed) -> Result:
     try:
         result = await proceed()
         if not call.ended:
-            call.router.alarms.set(call, call.deadline)
+            call.router.timers.set(call, call.deadline)
             await stream.drained()
         return result if call.ended else await _check_result(call, checks.after, result)
     finally:

@@ -10,25 +10,28 @@ from prometheus_client.core import GaugeMetricFamily
 
 from agentreach.errors import ReachError
 from agentreach.v1.frame_pb2 import STATE_ROUTED
-from reach_router.instance import Instance
 from reach_router.pipeline import idempotency, submit
 from reach_router.pipeline.admission import Admission
 from reach_router.pipeline.attempts import Attempts
-from reach_router.pipeline.call import Call, Result
+from reach_router.pipeline.call import Call
+from reach_router.pipeline.record import record
+from reach_router.pipeline.result import Result
 from reach_router.pipeline.stages import STAGES, Stage
 from reach_router.request import outline, parse
 from reach_router.router import Router
-from reach_router.target import Target
+from reach_router.routing.instance import Instance
+from reach_router.routing.target import Target
 
 
 class Pipeline:
     def __init__(self, router: Router) -> None:
         self.router = router
+        self.record: Callable[[Call, Result, float], None] = record
         # In order of arrival.
         self.calls: dict[Call, None] = {}
-        router.snapshot.removal_listeners.append(self._on_instance_removed)
-        router.directory.policy_listeners.append(self._on_policy)
-        router.directory.keyring.listeners.append(self._on_tokens)
+        router.table.removal_listeners.append(self._on_instance_removed)
+        router.cluster.policy_listeners.append(self._on_policy)
+        router.cluster.keyring.listeners.append(self._on_tokens)
 
     def start(self, call: Call, head: bytes) -> None:
         """`head` is the serialised envelope without its payload."""
@@ -64,7 +67,7 @@ class Pipeline:
             call.abort(ReachError("UNAVAILABLE", "the router is shutting down"))
 
     def _spawn(self, call: Call, work: Callable[[], Awaitable[Result]]) -> None:
-        self.router.alarms.set(call, call.deadline)
+        self.router.timers.set(call, call.deadline)
         call.coroutine = asyncio.create_task(_drive(call, work))
 
     async def _match_and_run(self, call: Call) -> Result:
@@ -107,7 +110,7 @@ class Pipeline:
 
     def _on_instance_removed(self, instance: Instance) -> None:
         if instance.slots is not None and instance.slots.queue.size:
-            self._recheck([call for call in self.calls if call.offer and call.offer.instance is instance])
+            self._recheck([call for call in self.calls if call.endpoint and call.endpoint.instance is instance])
 
     def _recheck(self, calls: list[Call]) -> None:
         for call in calls:

@@ -9,17 +9,18 @@ import hashlib
 from random import getrandbits
 
 from agentreach.errors import ReachError
-from agentreach.framing import CHUNK_OVERHEAD
+from agentreach.transport.framing import CHUNK_OVERHEAD
 from agentreach.v1 import ledger_pb2 as wire
 from agentreach.v1.frame_pb2 import RAN_NO, RAN_UNKNOWN, RAN_YES, End, Ran
 from reach_router.ledger.link import Callback, operation
 from reach_router.pipeline import storing
 from reach_router.pipeline.admission import Admission
 from reach_router.pipeline.attempts import Attempts
-from reach_router.pipeline.call import Call, Proceed, Result
+from reach_router.pipeline.call import Call
+from reach_router.pipeline.result import Proceed, Result
 from reach_router.request import Mode
-from reach_router.route import Offer
-from reach_router.target import Target
+from reach_router.routing.route import Endpoint
+from reach_router.routing.target import Target
 
 _MAX_ANSWER_BYTES = 1024 * 1024
 # The caller gets its answer once the ledger has it, or after this long.
@@ -106,9 +107,9 @@ class _Key:
 
     async def claim(self) -> wire.Result:
         call, claim = self._call, self._claim
-        assert call.offer is not None
+        assert call.endpoint is not None
         # It names the instance, so that whoever comes for the answer knows where to ask first.
-        claim.run_id, claim.wait = f"{call.offer.instance.id}/{getrandbits(64):x}", False
+        claim.run_id, claim.wait = f"{call.endpoint.instance.id}/{getrandbits(64):x}", False
         claim.tenant, claim.source, claim.label = call.caller.tenant, call.caller.name, call.request.key
         claim.capability = call.routed.entry.capability
         try:
@@ -167,12 +168,12 @@ class _Key:
         """The run's router is gone, but its agent may have the answer."""
         call = self._call
         call.ran = RAN_UNKNOWN
-        for offer in self._candidates(run_id.partition("/")[0]):
+        for endpoint in self._candidates(run_id.partition("/")[0]):
             if call.ended or call.router.clock() >= call.deadline:
                 break
             call.attempts, call.past = 0, ()
             attempts, asking = self._attempts(Admission(call, ()), run_id)
-            attempts.rejoin(offer)
+            attempts.rejoin(endpoint)
             result = await asking
             if attempts.ran == RAN_YES:
                 result.head += End(replayed=True).SerializeToString()
@@ -182,12 +183,12 @@ class _Key:
         message = "an earlier call with this key may or may not have run; an operator can settle it (`reach keys`)"
         raise ReachError("OUTCOME_UNKNOWN", message)
 
-    def _candidates(self, first: str) -> list[Offer]:
+    def _candidates(self, first: str) -> list[Endpoint]:
         """The run may have moved after its claim, so any instance may have it."""
-        offers = self._call.target.subset.offers if self._call.target else ()
-        usable = [offer for offer in offers if offer.instance.adapter.can_rejoin]
-        usable = [offer for offer in usable if offer.instance.id == first or not offer.instance.down]
-        return sorted(usable, key=lambda offer: offer.instance.id != first)
+        endpoints = self._call.target.subset.endpoints if self._call.target else ()
+        usable = [endpoint for endpoint in endpoints if endpoint.instance.adapter.can_rejoin]
+        usable = [endpoint for endpoint in usable if endpoint.instance.id == first or not endpoint.instance.down]
+        return sorted(usable, key=lambda endpoint: endpoint.instance.id != first)
 
     def _attempts(self, admission: Admission, run_id: str) -> tuple[Attempts, asyncio.Future[Result]]:
         attempts, result = Attempts.awaited(self._call, admission)
@@ -201,12 +202,12 @@ class _Key:
 
     async def _record(self, run_id: str, ran: Ran.ValueType, result: Result) -> None:
         call, recorded = self._call, _Wait()
-        self._settle(run_id, ran, self._answer(result) if ran == RAN_YES else b"", recorded.wake)
-        call.router.alarms.set(recorded, min(call.router.clock() + _RECORDING_SECONDS, call.deadline))
+        self._settle(run_id, ran, self._answer(result) if ran == RAN_YES else b"", recorded.on_timeout)
+        call.router.timers.set(recorded, min(call.router.clock() + _RECORDING_SECONDS, call.deadline))
         try:
             await recorded.over
         finally:
-            call.router.alarms.clear(recorded)
+            call.router.timers.clear(recorded)
         call.detached = False
 
     def _settle(self, run_id: str, ran: Ran.ValueType, answer: bytes = b"", then: Callback | None = None) -> None:
@@ -237,7 +238,7 @@ class _Wait:
         self.over: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self.tick = 0
 
-    def wake(self, _: object = None) -> None:
+    def on_timeout(self, _: object = None) -> None:
         if not self.over.done():
             self.over.set_result(None)
 

@@ -1,40 +1,40 @@
 """Counts each attempt's outcome where it matters: in the breaker, in outlier detection and in a rollout."""
 
-from reach_router import picker
 from reach_router.failures import Failure, Fault
-from reach_router.route import Offer, Route
-from reach_router.target import Target
+from reach_router.routing import picker
+from reach_router.routing.route import Endpoint, Route
+from reach_router.routing.target import Target
 
 
-def record_success(route: Route, offer: Offer, seconds: float) -> None:
+def record_success(route: Route, endpoint: Endpoint, seconds: float) -> None:
     route.typical_seconds += (seconds - route.typical_seconds) / 16
-    offer.circuit.succeeded()
-    if offer.cohort is not None:
-        offer.cohort.succeeded(seconds)
-    if offer.failures:
-        offer.succeeded()
-    if offer.instance.down:
-        offer.instance.mark_up()
+    endpoint.circuit.succeeded()
+    if endpoint.cohort is not None:
+        endpoint.cohort.succeeded(seconds)
+    if endpoint.failures:
+        endpoint.succeeded()
+    if endpoint.instance.down:
+        endpoint.instance.mark_up()
 
 
 def record_failure(
-    target: Target, offer: Offer, failure: Failure, has_alternative: bool, seconds: float, now: float
+    target: Target, endpoint: Endpoint, failure: Failure, has_alternative: bool, seconds: float, now: float
 ) -> bool:
     """Whether it was the agent's own fault."""
     failed = _is_failure(failure, has_alternative)
-    sibling = failed and picker.has_healthy_sibling(target.subset, offer, now)
+    sibling = failed and picker.has_healthy_sibling(target.subset, endpoint, now)
     # One dead or hung instance fails many calls at once, which says nothing about its siblings.
-    counts = failed and not (sibling and (offer.instance.down or now < offer.ejected_until))
-    if offer.cohort is not None and counts:
-        offer.cohort.failed(seconds)
-    elif offer.cohort is not None and failure.code in ("REJECTED", "INVALID", "RATE_LIMITED", "TOO_LARGE", "LOOP"):
-        offer.cohort.rejected()
+    counts = failed and not (sibling and (endpoint.instance.down or now < endpoint.ejected_until))
+    if endpoint.cohort is not None and counts:
+        endpoint.cohort.failed(seconds)
+    elif endpoint.cohort is not None and failure.code in ("REJECTED", "INVALID", "RATE_LIMITED", "TOO_LARGE", "LOOP"):
+        endpoint.cohort.rejected()
     if at_fault := failed and not failure.indirect:
         if counts:
-            offer.circuit.failed(now)
-        offer.failed(now, has_healthy_sibling=sibling)
+            endpoint.circuit.failed(now)
+        endpoint.failed(now, has_healthy_sibling=sibling)
     if failure.fault in (Fault.UNREACHABLE, Fault.LOST):
-        offer.instance.mark_down()
+        endpoint.instance.mark_down()
     return at_fault
 
 

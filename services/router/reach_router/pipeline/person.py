@@ -1,14 +1,15 @@
 """The stage that serves a capability by a person: `human` asks for a decision, and `notify` only tells."""
 
-from agentreach import exact_json, payloads
 from agentreach.errors import ReachError
 from agentreach.v1.frame_pb2 import RAN_YES, End
+from agentreach.wire import exact_json, payloads
 from reach_router.ledger.link import operation
 from reach_router.pipeline import approval, storing
 from reach_router.pipeline.admission import Admission
-from reach_router.pipeline.call import Call, Proceed, Result
+from reach_router.pipeline.call import Call
+from reach_router.pipeline.result import Proceed, Result
 from reach_router.request import Mode
-from reach_router.target import Target
+from reach_router.routing.target import Target
 
 _MAX_NOTICE_BYTES = 64 * 1024
 

@@ -7,9 +7,10 @@ retries). Those two run on callbacks, so a call to which no stage applies needs 
 from typing import Protocol
 
 from reach_router.pipeline import approval, checks, idempotency, person, submit, transform, validate
-from reach_router.pipeline.call import Call, Proceed, Result
+from reach_router.pipeline.call import Call
+from reach_router.pipeline.result import Proceed, Result
 from reach_router.request import Mode
-from reach_router.target import Target
+from reach_router.routing.target import Target
 
 
 class Stage(Protocol):

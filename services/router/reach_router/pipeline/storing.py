@@ -7,9 +7,10 @@ from agentreach.errors import ReachError
 from agentreach.v1 import ledger_pb2 as wire
 from agentreach.v1.envelope_pb2 import Envelope
 from agentreach.v1.frame_pb2 import RAN_NO, RAN_UNKNOWN, RAN_YES, Data, End
-from reach_common import task_ids
+from reach_common.identity import task_ids
 from reach_router.ledger.link import operation
-from reach_router.pipeline.call import Call, Result
+from reach_router.pipeline.call import Call
+from reach_router.pipeline.result import Result
 
 
 def submission(call: Call, question: wire.Question | None = None) -> wire.ExchangeRequest:

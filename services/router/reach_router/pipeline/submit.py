@@ -1,11 +1,12 @@
 """The stage that stores a submitted call as a task, and ends it with the task's id."""
 
 from agentreach.errors import ReachError
-from reach_common import guard
+from reach_common.net import guard
 from reach_router.pipeline import approval, storing
-from reach_router.pipeline.call import Call, Proceed, Result
+from reach_router.pipeline.call import Call
+from reach_router.pipeline.result import Proceed, Result
 from reach_router.request import Mode
-from reach_router.target import Target
+from reach_router.routing.target import Target
 
 
 def applies(target: Target, mode: Mode) -> bool:

@@ -1,9 +1,10 @@
 """The stage that reshapes a payload by policy's `map_request`."""
 
-from reach_router import mappings
-from reach_router.pipeline.call import Call, Proceed, Result
+from reach_router.payloads import mappings
+from reach_router.pipeline.call import Call
+from reach_router.pipeline.result import Proceed, Result
 from reach_router.request import Mode
-from reach_router.target import Target
+from reach_router.routing.target import Target
 
 
 def applies(target: Target, mode: Mode) -> bool:

@@ -4,11 +4,12 @@ from functools import lru_cache
 
 from jsonschema_rs import JsonTextValidator, ValidationError
 
-from agentreach import payloads
 from agentreach.errors import ReachError
-from reach_router.pipeline.call import Call, Proceed, Result
+from agentreach.wire import payloads
+from reach_router.pipeline.call import Call
+from reach_router.pipeline.result import Proceed, Result
 from reach_router.request import Mode
-from reach_router.target import Target
+from reach_router.routing.target import Target
 
 
 def applies(target: Target, mode: Mode) -> bool:

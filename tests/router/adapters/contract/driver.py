@@ -6,9 +6,9 @@ import importlib
 from collections import namedtuple
 from pathlib import Path
 
-from agentreach import payloads
 from agentreach.testing.ports import free_port
 from agentreach.v1.agent_pb2 import AgentDesc
+from agentreach.wire import payloads
 from tests.relay import Relay
 
 Run = namedtuple("Run", "behaviour traceparent")

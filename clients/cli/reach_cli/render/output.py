@@ -1,0 +1,99 @@
+"""All that commands print. Text from users and agents stays text: no markup, no terminal escapes."""
+
+import base64
+import re
+import sys
+import time
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from agentreach.v1.tasks_pb2 import Receipt
+
+_CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(text: str) -> str:
+    """One line, with control characters escaped as JSON escapes them."""
+    return _CONTROLS.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
+
+
+def line(text: str = "", style: str = "") -> None:
+    if style and sys.stdout.isatty():
+        from rich.console import Console
+        from rich.text import Text
+
+        Console().print(Text(printable(text), style), soft_wrap=True)
+    else:
+        print(printable(text), flush=True)
+
+
+def lines(text: str) -> None:
+    print("\n".join(map(printable, text.removesuffix("\n").split("\n"))), flush=True)
+
+
+def note(text: str) -> None:
+    """One line on stderr."""
+    print(printable(text.replace("\n", " ")), file=sys.stderr, flush=True)
+
+
+def as_json(value: object, indent: int | None = 2) -> None:
+    """Bytes become `{"base64": ...}`, and numbers keep their digits."""
+    from agentreach.wire import exact_json
+
+    lines(exact_json.formatted(value, indent=indent, default=lambda data: {"base64": base64.b64encode(data).decode()}))
+
+
+def result(document: object, sentence: str, for_scripts: bool) -> None:
+    if for_scripts:
+        as_json(document)
+    else:
+        line(sentence)
+
+
+def facts(*pairs: tuple[str, str]) -> None:
+    """Names and values, one pair a line. Empty values are left out."""
+    width = max(len(name) for name, _ in pairs)
+    for name, value in pairs:
+        if value:
+            line(f"{name:<{width}}  {value}")
+
+
+def as_yaml(value: object) -> str:
+    from io import StringIO
+
+    from ruamel.yaml import YAML
+
+    from agentreach.wire.exact_json import ExactFloat
+
+    yaml, text = YAML(typ="safe", pure=True), StringIO()
+    yaml.default_flow_style, yaml.width = False, sys.maxsize
+    yaml.representer.sort_base_mapping_type_on_output = False
+    yaml.representer.add_representer(
+        ExactFloat, lambda writer, number: writer.represent_scalar("tag:yaml.org,2002:float", number.text)
+    )
+    yaml.indent(mapping=2, sequence=4, offset=2)
+    yaml.dump(value, text)
+    return text.getvalue()
+
+
+def table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    from rich.console import Console
+    from rich.table import Column, Table
+    from rich.text import Text
+
+    grid = Table(*(Column(heading, overflow="fold") for heading in headings), box=None, pad_edge=False)
+    for row in rows:
+        grid.add_row(*(Text(printable(cell) or "-") for cell in row))
+    # In a pipe each row stays one line, for grep.
+    Console(width=None if sys.stdout.isatty() else 1_000_000).print(grid)
+
+
+def moment(unix_time: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M", time.localtime(unix_time))
+
+
+def decision(receipt: "Receipt") -> str:
+    verb = {"approve": "approved", "reject": "rejected"}.get(receipt.decision, receipt.decision)
+    who, why = receipt.decided_by and f" by {receipt.decided_by}", receipt.comment and f": {receipt.comment}"
+    return f"{verb}{who} on {moment(receipt.decided_at)}{why}"

@@ -1,0 +1,1 @@
+"""A tenant's agents, policy and traffic, for `reach inventory` and `reach doctor`."""

@@ -1,0 +1,1 @@
+"""The serving half of the SDK."""

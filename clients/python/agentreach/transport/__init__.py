@@ -1,0 +1,1 @@
+"""Connections: finding the services, TLS, tokens and framing."""

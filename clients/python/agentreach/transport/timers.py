@@ -1,0 +1,56 @@
+"""Timers cheap enough to give one to every call: alarms due in the same tick share a loop timer."""
+
+import asyncio
+from collections.abc import Callable
+from time import monotonic
+from typing import Protocol
+
+_TICKS_PER_SECOND = 200
+
+
+class Timer(Protocol):
+    tick: int
+    """Owned by TimerWheel. Starts at 0, which means that no alarm is set."""
+
+    def on_timeout(self) -> None: ...
+
+
+class TimerWheel:
+    """Each sleeper has at most one alarm, which rings a few milliseconds late and never early."""
+
+    def __init__(self, clock: Callable[[], float] = monotonic) -> None:
+        self._clock = clock
+        self._ticks: dict[int, tuple[dict[Timer, None], asyncio.TimerHandle]] = {}
+
+    def set(self, timer: Timer, when: float) -> None:
+        tick = int(when * _TICKS_PER_SECOND) + 1
+        if tick == timer.tick:
+            return
+        if timer.tick:
+            self.clear(timer)
+        timer.tick = tick
+        if tick in self._ticks:
+            self._ticks[tick][0][timer] = None
+        else:
+            # The loop's clock counts whole milliseconds.
+            delay = tick / _TICKS_PER_SECOND - self._clock() + 0.002
+            self._ticks[tick] = ({timer: None}, asyncio.get_running_loop().call_later(delay, self._fire, tick))
+
+    def clear(self, timer: Timer) -> None:
+        if tick := timer.tick:
+            timer.tick = 0
+            timers, handle = self._ticks[tick]
+            del timers[timer]
+            if not timers:
+                handle.cancel()
+                del self._ticks[tick]
+
+    def _fire(self, tick: int) -> None:
+        # One sleeper's waking may clear the alarm of another, or set a new one.
+        while tick in self._ticks:
+            timer = next(iter(self._ticks[tick][0]))
+            self.clear(timer)
+            try:
+                timer.on_timeout()
+            except Exception as error:
+                asyncio.get_running_loop().call_exception_handler({"message": "a timer failed", "exception": error})

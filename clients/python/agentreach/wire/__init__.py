@@ -1,0 +1,1 @@
+"""What is sent: payloads, replies, listings and the context of a hop."""

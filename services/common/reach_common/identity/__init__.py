@@ -1,0 +1,1 @@
+"""Who calls, what they may do, and their secrets."""

@@ -1,0 +1,1 @@
+"""Breakers, token buckets and fair shares. No I/O."""

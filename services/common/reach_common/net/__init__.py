@@ -1,0 +1,1 @@
+"""The egress policy and TLS contexts, which dial.py applies."""

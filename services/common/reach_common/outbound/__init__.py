@@ -1,0 +1,1 @@
+"""Requests to addresses that users name: health checks, callbacks and chat messages."""

@@ -1,0 +1,1 @@
+"""What users configure: policy and agent descriptions."""

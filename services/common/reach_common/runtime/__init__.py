@@ -1,0 +1,1 @@
+"""A service's life: its settings, ports, logs and shutdown."""

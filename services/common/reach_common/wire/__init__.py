@@ -1,0 +1,1 @@
+"""Formats that two services must read alike."""

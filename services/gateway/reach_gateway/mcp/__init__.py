@@ -1,0 +1,1 @@
+"""Capabilities as MCP tools."""

@@ -1,0 +1,1 @@
+"""The credentials that a router presents to agents."""

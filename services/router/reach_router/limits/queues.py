@@ -1,0 +1,121 @@
+"""Where calls wait for a limit: in turn by caller, weighted by priority, within one bound. No I/O."""
+
+from collections import OrderedDict
+from typing import Protocol
+
+from agentreach.errors import ReachError
+from reach_common.limits.priorities import WEIGHTS
+
+
+class Waiter(Protocol):
+    priority: int
+    size: int
+
+    @property
+    def deadline(self) -> float: ...
+
+    @property
+    def owner(self) -> tuple[str, str]:
+        """The tenant and the name of its caller."""
+
+    def is_too_late(self) -> bool:
+        """Whether so little time is left that starting would only waste the agent's."""
+
+    def admit(self) -> None: ...
+
+    def shed(self, error: ReachError) -> None: ...
+
+
+class _Lane:
+    """One caller's waiters of one priority in one queue."""
+
+    __slots__ = ("cost", "queue", "waiters", "weight")
+
+    def __init__(self, queue: "Queue", priority: int) -> None:
+        self.queue = queue
+        self.weight = WEIGHTS[priority]
+        self.waiters: OrderedDict[Waiter, None] = OrderedDict()
+        self.cost = 0
+
+
+class QueueBudget:
+    """The bound that all of a router's queues share. When it is passed, the greediest lane pays."""
+
+    def __init__(self, max_calls: int, max_bytes: int) -> None:
+        self._least_cost = max(1, max_bytes // max_calls)
+        self._capacity = self._least_cost * max_calls
+        self._limit = f"{max_calls} calls or {max_bytes >> 20} MiB; --max-queued and --max-queued-mib raise the limit"
+        self._cost = 0
+        self._lanes: dict[_Lane, None] = {}
+        self.waiting = 0
+
+    def count(self, lane: _Lane, waiter: Waiter, change: int) -> None:
+        cost = change * max(waiter.size, self._least_cost)
+        lane.cost += cost
+        self._cost += cost
+        self.waiting += change
+        if lane.cost:
+            self._lanes[lane] = None
+        else:
+            del self._lanes[lane]
+
+    def make_room(self) -> None:
+        while self._cost > self._capacity:
+            lane = max(self._lanes, key=lambda lane: lane.cost / lane.weight)
+            newest = next(reversed(lane.waiters))
+            lane.queue.remove(newest)
+            newest.shed(ReachError("OVERLOADED", f"too many calls wait here: {self._limit}", retry_after=1))
+
+
+class Queue:
+    def __init__(self, room: QueueBudget) -> None:
+        self._room = room
+        self._lanes: list[OrderedDict[tuple[str, str], _Lane]] = [OrderedDict() for _ in WEIGHTS]
+        self._credit = [0] * len(WEIGHTS)
+        self.sizes = [0] * len(WEIGHTS)
+        self.size = 0
+
+    def add(self, waiter: Waiter) -> None:
+        """May shed this waiter or another."""
+        lanes = self._lanes[waiter.priority]
+        if waiter.owner not in lanes:
+            lanes[waiter.owner] = _Lane(self, waiter.priority)
+        lane = lanes[waiter.owner]
+        lane.waiters[waiter] = None
+        self._count(lane, waiter, +1)
+        self._room.make_room()
+
+    def remove(self, waiter: Waiter) -> None:
+        lanes = self._lanes[waiter.priority]
+        lane = lanes.get(waiter.owner)
+        if lane is not None and waiter in lane.waiters:
+            del lane.waiters[waiter]
+            self._count(lane, waiter, -1)
+            if not lane.waiters:
+                del lanes[waiter.owner]
+
+    def peek(self) -> Waiter:
+        lane = next(iter(self._lanes[self._next_priority()].values()))
+        return next(iter(lane.waiters))
+
+    def pop(self) -> Waiter:
+        waiter = self.peek()
+        # Smooth weighted round robin over the priorities that have waiters.
+        for priority, size in enumerate(self.sizes):
+            if size:
+                self._credit[priority] += WEIGHTS[priority]
+                self._credit[waiter.priority] -= WEIGHTS[priority]
+        self._lanes[waiter.priority].move_to_end(waiter.owner)
+        self.remove(waiter)
+        return waiter
+
+    def _next_priority(self) -> int:
+        waiting = (priority for priority, size in enumerate(self.sizes) if size)
+        return max(waiting, key=lambda priority: self._credit[priority] + WEIGHTS[priority])
+
+    def _count(self, lane: _Lane, waiter: Waiter, change: int) -> None:
+        self.size += change
+        self.sizes[waiter.priority] += change
+        self._room.count(lane, waiter, change)
+        if not self.size:
+            self._credit = [0] * len(WEIGHTS)

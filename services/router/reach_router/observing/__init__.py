@@ -1,1 +1,0 @@
-"""What leaves the router about its calls: events for the observer, and spans."""

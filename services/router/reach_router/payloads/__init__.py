@@ -1,0 +1,1 @@
+"""Policy's expressions on payloads: mappings, error rules and approval rules. No I/O."""

@@ -1,0 +1,1 @@
+"""What leaves the router about its calls: metrics, events and spans."""
