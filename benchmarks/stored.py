@@ -132,7 +132,7 @@ def _tasks(ids_and_times: Iterable[tuple[str, float]]) -> Iterator[Values]:
     )
     task = record.task
     task.state = frames.STATE_COMPLETED
-    same = {"tenant": "default", "state": task.state, "lane": Row(record).lane, "rank": 1, "version": 3}
+    same = {"tenant": "default", "state": task.state, "lane": Row(record).queue.id, "rank": 1, "version": 3}
     for (task_id, at), source in zip(ids_and_times, itertools.cycle(_SOURCES)):
         task.id, task.source, task.created_at = task_id, source, at
         yield same | {

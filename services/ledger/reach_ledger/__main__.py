@@ -25,7 +25,7 @@ from reach_ledger.backlog import Backlog
 from reach_ledger.backlog_metrics import BacklogMetrics
 from reach_ledger.changes import Changes
 from reach_ledger.database import Database
-from reach_ledger.exchange import Exchange
+from reach_ledger.exchange import ExchangeServer
 from reach_ledger.outbox import OutboxDispatcher
 from reach_ledger.restore_detection import RestoreDetection
 from reach_ledger.servicer import TasksServicer
@@ -47,7 +47,7 @@ class Settings(ServiceSettings):
     retention_hours: float = Field(7 * 24, gt=0)
     """How long a task that has ended is kept, with its payload and reply."""
     max_open_tasks: int = Field(100_000, ge=1)
-    """One caller's tasks that have not ended. A hundredth of it bounds its questions, a tenth a channel's notices."""
+    """One caller's tasks that have not ended. A hundredth bounds its approvals, a tenth a channel's notices."""
     message_patience_hours: float = Field(24, gt=0)
     """How long a callback or chat message is tried before it counts as failed."""
     secrets_dir: Path | None = None
@@ -72,7 +72,7 @@ async def assemble(ledger: service.Service[Settings]) -> None:
 
     backlog = Backlog(settings.max_open_tasks)
     attendance = Attendance(database)
-    exchange = Exchange(database, record.secret, is_stranger, backlog, attendance)
+    exchange = ExchangeServer(database, record.secret, is_stranger, backlog, attendance)
     changes = Changes(database)
     restores = RestoreDetection(database, ledger.etcd)
     outbox = OutboxDispatcher(database, cluster, Secrets(settings.secrets_dir), settings.message_patience_hours * 3600)

@@ -1,4 +1,4 @@
-"""Questions to people, each with a single-use token that is bound to one task's payload."""
+"""Approval requests, each with a single-use token that is bound to one task's payload."""
 
 import hashlib
 import secrets
@@ -20,25 +20,25 @@ _MAX_COMMENT_CHARACTERS = 4000
 _QUOTED_BYTES = 4096
 
 
-def open_for(txn: Transaction, row: task_rows.Row, question: Question) -> str:
+def open_for(txn: Transaction, row: task_rows.Row, request: Question) -> str:
     """Returns the token."""
     task, payload = row.task, task_rows.payload(txn.sql, row.task.id) or b""
     approval = Approval(
         token=secrets.token_hex(20),
         task_id=task.id,
         source=task.source,
-        capability=question.capability,
-        channel=question.channel,
-        is_reply=question.is_reply,
+        capability=request.capability,
+        channel=request.channel,
+        is_reply=request.is_reply,
         created_at=txn.stamp(),
-        expires_at=txn.now + question.expires_seconds,
-        remind_seconds=question.remind_seconds,
+        expires_at=txn.now + request.expires_seconds,
+        remind_seconds=request.remind_seconds,
         content_type=Envelope.FromString(row.record.head).content_type or payloads.JSON,
         payload_bytes=len(payload),
         payload_sha256=hashlib.sha256(payload).hexdigest(),
         header=task.header,
     )
-    approval.url = question.url + approval.token
+    approval.url = request.url + approval.token
     values = {"token": approval.token, "tenant": row.record.tenant, "created_at": approval.created_at, "request_id": ""}
     txn.sql.execute(approvals.insert(), values | _columns(txn, approval))
     _notify(txn, row.record.tenant, approval, "")

@@ -39,16 +39,16 @@ class Bound:
 
 
 class Backlog:
-    """For the writer's thread. Tasks and questions count by caller, and notices by channel."""
+    """For the writer's thread. Tasks and approval requests count by caller, and notices by channel."""
 
     def __init__(self, limit: int) -> None:
         caller, state = tasks.c.source, tasks.c.state
         self.tasks = Bound(limit, "tasks that have not ended", caller, state.in_(_OPEN))
-        self.questions = Bound(limit // 100, "calls that wait for a person", caller, state == STATE_AWAITING_APPROVAL)
+        self.approvals = Bound(limit // 100, "calls that wait for a person", caller, state == STATE_AWAITING_APPROVAL)
         self.notices = Bound(limit // 10, "notices to be sent", messages.c.receiver, messages.c.state == "pending")
 
     def admit(self, sql: Connection, tenant: str, source: str, *, asks: bool) -> None:
         """Raises ReachError."""
         if asks:
-            self.questions.take(sql, tenant, source)
+            self.approvals.take(sql, tenant, source)
         self.tasks.take(sql, tenant, source)

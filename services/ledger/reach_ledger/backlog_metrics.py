@@ -20,7 +20,7 @@ from reach_ledger.database import Database
 from reach_ledger.tasks import CAUSES_TO_GIVE_UP
 
 _OPEN_STATES = [state for state in State.values() if state not in (STATE_UNSPECIFIED, STATE_COMPLETED, STATE_FAILED)]
-_PATIENCE_SECONDS = 3.0
+_MAX_WAIT_SECONDS = 3.0
 
 
 class BacklogMetrics:
@@ -45,7 +45,7 @@ class BacklogMetrics:
         """Scrapes share one count, so that they never take all of the database's readers."""
         if self._counting is None or self._counting.done():
             self._counting = asyncio.create_task(self._count())
-        await asyncio.wait([self._counting], timeout=_PATIENCE_SECONDS)
+        await asyncio.wait([self._counting], timeout=_MAX_WAIT_SECONDS)
 
     async def _count(self) -> None:
         self._metrics = []

@@ -21,7 +21,7 @@ from agentreach.errors import ReachError
 from agentreach.transport import tls
 from reach_ledger import feed, schema
 from reach_ledger.receivers import Receiver
-from reach_ledger.shares import Lane
+from reach_ledger.shares import TaskQueue
 
 log = logging.getLogger(__name__)
 
@@ -44,7 +44,7 @@ class Transaction:
     now: float
     retention: float
     changed_tasks: set[str] = field(default_factory=set)
-    ready_lanes: set[Lane] = field(default_factory=set)
+    ready_queues: set[TaskQueue] = field(default_factory=set)
     settled_keys: set[bytes] = field(default_factory=set)
     ready_receivers: set[Receiver] = field(default_factory=set)
     has_approved: bool = False

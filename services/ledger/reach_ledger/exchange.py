@@ -1,4 +1,4 @@
-"""The routers' door, and the loops that keep their sessions alive and supplied with tasks."""
+"""The routers' API, and the loops that keep their sessions alive and supplied with tasks."""
 
 import asyncio
 import contextlib
@@ -18,8 +18,8 @@ from reach_ledger import schema, task_rows, tasks
 from reach_ledger.attendance import Attendance
 from reach_ledger.backlog import Backlog
 from reach_ledger.database import Database, Transaction, unavailable
-from reach_ledger.session import LAPSE_SECONDS, Session
-from reach_ledger.shares import Lane, Usage
+from reach_ledger.session import SESSION_TIMEOUT_SECONDS, Session
+from reach_ledger.shares import TaskQueue, Usage
 from reach_ledger.task_queues import TaskQueues, Turn
 
 _TICK_SECONDS = 0.25
@@ -27,7 +27,7 @@ _BEAT_TICKS = 2
 _SCAN_SECONDS = 0.25
 
 
-class Exchange:
+class ExchangeServer:
     def __init__(
         self, database: Database, secret: str, is_stranger: Callable[[], bool], backlog: Backlog, attendance: Attendance
     ) -> None:
@@ -36,13 +36,13 @@ class Exchange:
         self._is_stranger = is_stranger
         self._database = database
         self._secret = secret
-        self._lanes = TaskQueues()
+        self._queues = TaskQueues()
         self.sessions: set[Session] = set()
         self._closed = False
         database.listeners.append(self._after_commit)
 
     async def Exchange(self, _requests: Any, context: dial.ServerContext) -> None:
-        session = Session(self._database, self._lanes, self._backlog, self._attendance)
+        session = Session(self._database, self._queues, self._backlog, self._attendance)
         try:
             if not dial.presents(context, self._secret):
                 raise ReachError("UNAUTHENTICATED", "this needs the secret in the ledger's record")
@@ -73,7 +73,7 @@ class Exchange:
             unfit = not self._database.is_up or self._is_stranger()
             for session in list(self.sessions):
                 session.silent_ticks += 1
-                if session.silent_ticks * _TICK_SECONDS > LAPSE_SECONDS or unfit:
+                if session.silent_ticks * _TICK_SECONDS > SESSION_TIMEOUT_SECONDS or unfit:
                     session.end()
                     self.sessions.discard(session)
                 # Another replica may have settled a key.
@@ -86,24 +86,24 @@ class Exchange:
             await asyncio.sleep(_TICK_SECONDS)
 
     async def dispatch(self) -> None:
-        lanes = self._lanes
+        queues = self._queues
         while True:
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(lanes.wake.wait(), lanes.seconds_to_next())
-            lanes.wake.clear()
-            if plan := lanes.plan([session for session in self.sessions if not session.ended]):
+                await asyncio.wait_for(queues.wake.wait(), queues.seconds_to_next())
+            queues.wake.clear()
+            if plan := queues.plan([session for session in self.sessions if not session.ended]):
                 await self._hand_out(plan)
 
     async def scan(self) -> None:
         """Finds what no commit of this replica has announced: tasks that fell due, or that others ended."""
-        lanes: dict[str, Lane] = {}
+        queues: dict[str, TaskQueue] = {}
         while True:
             started = time.monotonic()
             held = {task: session for session in self.sessions for task in session.load.held}
             if self.sessions:
                 with contextlib.suppress(ReachError):
-                    lanes, ended = await self._database.read(functools.partial(_scan, known=lanes, held=list(held)))
-                    self._lanes.add(lanes.values())
+                    queues, ended = await self._database.read(functools.partial(_scan, known=queues, held=list(held)))
+                    self._queues.add(queues.values())
                     for task in ended:
                         if held[task].release(task):
                             held[task].response().cancelled_tasks.append(task)
@@ -117,15 +117,15 @@ class Exchange:
             for session in usages:
                 session.end()
             return
-        for (session, lane, _, from_back), (leased, may_have_more) in zip(plan, leases, strict=True):
+        for (session, queue, _, from_back), (leased, may_have_more) in zip(plan, leases, strict=True):
             for work in leased:
-                session.hand_out(work, lane, from_back)
-            self._lanes.on_leased(lane, len(leased), from_back)
+                session.hand_out(work, queue, from_back)
+            self._queues.on_leased(queue, len(leased), from_back)
             if may_have_more:
-                self._lanes.add([lane])
+                self._queues.add([queue])
 
     def _after_commit(self, txn: Transaction) -> None:
-        self._lanes.add(txn.ready_lanes)
+        self._queues.add(txn.ready_queues)
         if txn.settled_keys:
             # Later, since a claim that this very commit found busy is not parked yet.
             asyncio.get_running_loop().call_later(0.001, self._look_again, txn.settled_keys)
@@ -142,24 +142,24 @@ def _mark_alive(txn: Transaction, sessions: list[int]) -> None:
 
 
 def _lease(txn: Transaction, plan: list[Turn[Session]], before: dict[Session, Usage]) -> list[tuple[list[Work], bool]]:
-    """Each turn's tasks, and whether its lane may have more. Its room depends on what the turns before it found."""
+    """Each turn's tasks, and whether its queue may have more. Its room depends on what the turns before it found."""
     usages, leases = {session: usage.copy() for session, usage in before.items()}, []
-    for session, lane, most, from_back in plan:
+    for session, queue, most, from_back in plan:
         usage = usages[session]
-        count, max_bytes = min(most, usage.room_in_tasks(lane, session.load.capacity)), usage.room_in_bytes(lane)
-        leased = tasks.lease(txn, session.id, lane.id, count, max_bytes, from_back)
-        usage.add(lane, len(leased), size := sum(work.record.payload_bytes for work in leased))
+        count, max_bytes = min(most, usage.room_in_tasks(queue, session.load.capacity)), usage.room_in_bytes(queue)
+        leased = tasks.lease(txn, session.id, queue.id, count, max_bytes, from_back)
+        usage.add(queue, len(leased), size := sum(work.record.payload_bytes for work in leased))
         leases.append((leased, len(leased) == count or 0 < max_bytes <= size))
     return leases
 
 
-def _scan(sql: Connection, known: dict[str, Lane], held: list[str]) -> tuple[dict[str, Lane], list[str]]:
-    table, lanes = schema.tasks, {}
+def _scan(sql: Connection, known: dict[str, TaskQueue], held: list[str]) -> tuple[dict[str, TaskQueue], list[str]]:
+    table, queues = schema.tasks, {}
     due = table.c.due_at <= time.time()
-    for lane in sql.scalars(select(table.c.lane).where(due).distinct()).all():
-        if lane in known:
-            lanes[lane] = known[lane]
-        elif (found := sql.execute(task_rows.ROWS.where(due, table.c.lane == lane).limit(1)).first()) is not None:
-            lanes[lane] = task_rows.Row.of(found).lane
+    for queue in sql.scalars(select(table.c.lane).where(due).distinct()).all():
+        if queue in known:
+            queues[queue] = known[queue]
+        elif (found := sql.execute(task_rows.ROWS.where(due, table.c.lane == queue).limit(1)).first()) is not None:
+            queues[queue] = task_rows.Row.of(found).queue
     ended = select(table.c.id).where(table.c.id.in_(held), table.c.state == STATE_FAILED)
-    return lanes, list(sql.scalars(ended)) if held else []
+    return queues, list(sql.scalars(ended)) if held else []

@@ -51,7 +51,7 @@ def drop_notices(txn: Transaction, task_id: str) -> None:
 
 
 def owed_callbacks(txn: Transaction, task_ids: list[str]) -> dict[str, float]:
-    """Those of the tasks whose result may yet have to be sent, each with its message's next alarm."""
+    """Those of the tasks whose result may yet have to be sent, each with its message's next due time."""
     owed = messages.c.task_id.in_(task_ids), messages.c.notice.is_(None), messages.c.state != "sent"
     found = txn.sql.execute(select(messages.c.task_id, messages.c.alarm_at).where(*owed))
     return {row.task_id: row.alarm_at for row in found}
@@ -74,9 +74,9 @@ def due_receivers(sql: Connection, now: float) -> list[Receiver]:
     return [(row.tenant, row.receiver) for row in sql.execute(found, {"now": now})]
 
 
-def record_attempt(txn: Transaction, message: Any, problem: str, patience: float) -> None:
+def record_attempt(txn: Transaction, message: Any, problem: str, retry_seconds: float) -> None:
     values: dict[str, object] = {"attempts": message.attempts + 1, "last_error": problem}
-    if problem and txn.now - message.created_at < patience:
+    if problem and txn.now - message.created_at < retry_seconds:
         values["alarm_at"] = txn.now + min(2 ** min(message.attempts, 10) / 2, _MAX_PAUSE_SECONDS)
     else:
         values |= {"state": "failed" if problem else "sent", "alarm_at": txn.now + txn.retention}

@@ -35,11 +35,11 @@ _SCAN_SECONDS = 0.25
 
 
 class OutboxDispatcher:
-    def __init__(self, database: Database, cluster: ClusterState, secrets: Secrets, patience: float) -> None:
+    def __init__(self, database: Database, cluster: ClusterState, secrets: Secrets, retry_seconds: float) -> None:
         self._database = database
         self._cluster = cluster
         self._secrets = secrets
-        self._patience = patience
+        self._retry_seconds = retry_seconds
         self._receivers = Receivers()
         self._wake = asyncio.Event()
         database.listeners.append(lambda txn: self._announce(txn.ready_receivers))
@@ -93,7 +93,7 @@ class OutboxDispatcher:
             self._receivers.release(Counter([(message.tenant, message.receiver)]))
             self._wake.set()
         with contextlib.suppress(ReachError):
-            await self._database.write(lambda txn: messages.record_attempt(txn, message, problem, self._patience))
+            await self._database.write(lambda txn: messages.record_attempt(txn, message, problem, self._retry_seconds))
 
     async def _call_back(self, session: aiohttp.ClientSession, message: Any) -> None:
         def load(sql: Connection) -> Task | None:

@@ -59,7 +59,7 @@ tasks = Table(
     Column("source", Text, nullable=False),
     Column("state", Integer, nullable=False),
     Column("created_at", Double, nullable=False),
-    # Tasks of one lane would all meet the same obstacle. Within it, the lowest rank goes first.
+    # The task queue, whose tasks would all meet the same obstacle. Within it, the lowest rank goes first.
     Column("lane", Text, nullable=False),
     Column("rank", Integer, nullable=False),
     # Set while it waits to be dispatched.
@@ -128,7 +128,7 @@ messages = Table(
     Column("id", Text, primary_key=True),
     Column("tenant", Text, nullable=False),
     Column("task_id", Text, nullable=False),
-    # A callback's host or a channel, of which no one may take all of the couriers.
+    # A callback's host or a channel, of which no one may take all of the outbox dispatchers.
     Column("receiver", Text, nullable=False),
     # A Notice for a channel; null for a task's callback.
     Column("notice", LargeBinary),

@@ -15,14 +15,14 @@ from reach_ledger import claims, messages, tasks
 from reach_ledger.attendance import Attendance
 from reach_ledger.backlog import Backlog
 from reach_ledger.database import Database, Transaction
-from reach_ledger.shares import Held, Lane, Load
+from reach_ledger.shares import Held, Load, TaskQueue
 from reach_ledger.task_queues import TaskQueues
 from reach_ledger.task_rows import Row
 
 T = TypeVar("T")
 
-# How long a router may be unheard before its claims and tasks lapse.
-LAPSE_SECONDS = 3.0
+# How long a router may be unheard before its session expires, and its claims and tasks are released.
+SESSION_TIMEOUT_SECONDS = 3.0
 _PARK_SECONDS = 5.0
 _MESSAGE_BYTES = 4 * 1024 * 1024
 # SQLite and PostgreSQL both limit the parameters of one statement.
@@ -31,11 +31,11 @@ _TOO_MANY = ("RATE_LIMITED", "OVERLOADED")
 
 
 class Session(RouterStream[wire.ExchangeResponse]):
-    def __init__(self, database: Database, lanes: TaskQueues, backlog: Backlog, attendance: Attendance) -> None:
+    def __init__(self, database: Database, queues: TaskQueues, backlog: Backlog, attendance: Attendance) -> None:
         super().__init__(wire.ExchangeResponse())
         self.id = secrets.randbits(62) + 1
         self._database = database
-        self._lanes = lanes
+        self._queues = queues
         self._backlog = backlog
         self._attendance = attendance
         self.load = Load()
@@ -60,7 +60,7 @@ class Session(RouterStream[wire.ExchangeResponse]):
             self.response()
             if request.task_capacity != self.load.capacity:
                 self.load.capacity = request.task_capacity
-                self._lanes.wake.set()
+                self._queues.wake.set()
         wanted, settlements = [], []
         now = monotonic()
         for operation in request.operations:
@@ -88,15 +88,15 @@ class Session(RouterStream[wire.ExchangeResponse]):
             due = list(self._parked) if keys is None else keys & self._parked.keys()
             self._claim([parked for key in due for parked in self._parked.pop(key)])
 
-    def hand_out(self, work: wire.Work, lane: Lane, from_back: bool) -> None:
+    def hand_out(self, work: wire.Work, queue: TaskQueue, from_back: bool) -> None:
         record = work.record
-        self.load.add(record.task.id, Held(lane, record.payload_bytes, record.task.attempts, from_back))
+        self.load.add(record.task.id, Held(queue, record.payload_bytes, record.task.attempts, from_back))
         self.response(record.payload_bytes + len(record.head)).work.append(work)
 
     def release(self, task_id: str, *, ended: bool = False, refused: bool = False) -> bool:
         """Whether the router had the task."""
         if (held := self.load.remove(task_id, ended=ended)) is not None:
-            self._lanes.on_released(held, ended=ended, refused=refused)
+            self._queues.on_released(held, ended=ended, refused=refused)
         return held is not None
 
     def _claim(self, wanted: Sequence[tuple[int, wire.Claim, float]]) -> None:
@@ -104,7 +104,7 @@ class Session(RouterStream[wire.ExchangeResponse]):
             self._claim_batch(wanted[start : start + _CLAIMS_PER_JOB])
 
     def _claim_batch(self, wanted: Sequence[tuple[int, wire.Claim, float]]) -> None:
-        may_orphan = self._database.steady_seconds > LAPSE_SECONDS
+        may_orphan = self._database.steady_seconds > SESSION_TIMEOUT_SECONDS
 
         def answer(outcomes: list[claims.Outcome]) -> None:
             add = self.response().results.add
@@ -154,7 +154,7 @@ class Session(RouterStream[wire.ExchangeResponse]):
                 refused = report.deferral.cause.code in _TOO_MANY and not report.deferral.affects_all
                 self.release(report.task_id, ended=ended, refused=refused)
             if row is not None and report.deferral.affects_all:
-                self._lanes.pause(row.lane, report.deferral.cause.retry_after_seconds)
+                self._queues.pause(row.queue, report.deferral.cause.retry_after_seconds)
             self.response().results.add(id=operation, stale=row is None, cancelled=had_ended)
 
         draining = not self.load.capacity
@@ -162,11 +162,11 @@ class Session(RouterStream[wire.ExchangeResponse]):
 
     def _hold(self, row: Row) -> None:
         """A task that this stream was not handed came with its router from an earlier one."""
-        held = self.load.held.get(row.task.id) or Held(row.lane, row.record.payload_bytes, attempts=0)
+        held = self.load.held.get(row.task.id) or Held(row.queue, row.record.payload_bytes, attempts=0)
         started = row.task.attempts > held.attempts
-        self.load.add(row.task.id, dataclasses.replace(held, lane=row.lane, started=started))
+        self.load.add(row.task.id, dataclasses.replace(held, queue=row.queue, started=started))
         if started and not held.started:
-            self._lanes.wake.set()
+            self._queues.wake.set()
 
     def _acknowledge(self, operations: Sequence[int]) -> None:
         add = self.response().results.add

@@ -1,4 +1,4 @@
-"""How much of one router's room a lane may take, in tasks and in bytes. It does no I/O."""
+"""How much of one router's room a queue may take, in tasks and in bytes. It does no I/O."""
 
 import math
 from collections import Counter
@@ -13,7 +13,7 @@ SMALL_BYTES = 32 * 1024
 _RECENT_SECONDS = 0.25
 
 
-class Lane(NamedTuple):
+class TaskQueue(NamedTuple):
     """One caller's tasks for one target."""
 
     id: str
@@ -34,10 +34,10 @@ class _Level(NamedTuple):
     ratio: float
 
 
-# Each keeps room above the one before, so however many lanes are stuck, a party that holds little can start.
+# Each keeps room above the one before, so however many queues are stuck, a party that holds little can start.
 # The ceilings lie further apart than the largest payload, by which a lease may pass its own.
 _LEVELS = (
-    _Level(0.75, 48 * _MIB, 2),  # the lane
+    _Level(0.75, 48 * _MIB, 2),  # the queue
     _Level(0.80, 68 * _MIB, 1 / 16),  # its caller
     _Level(0.85, 88 * _MIB, 1 / 16),  # its capability
     _Level(0.90, 108 * _MIB, 1 / 16),  # both of these
@@ -55,22 +55,22 @@ class Usage:
     def copy(self) -> "Usage":
         return Usage(self.tasks.copy(), self.bytes.copy())
 
-    def add(self, lane: Lane, count: int, size: int) -> None:
-        for group in (None, *lane.groups):
+    def add(self, queue: TaskQueue, count: int, size: int) -> None:
+        for group in (None, *queue.groups):
             self.tasks[group] += count
             self.bytes[group] += size
             if not self.tasks[group]:
                 del self.tasks[group], self.bytes[group]
 
-    def room_in_tasks(self, lane: Lane, capacity: int) -> int:
-        return _room(self.tasks, lane, [level.part_of_tasks * capacity for level in _LEVELS])
+    def room_in_tasks(self, queue: TaskQueue, capacity: int) -> int:
+        return _room(self.tasks, queue, [level.part_of_tasks * capacity for level in _LEVELS])
 
-    def room_in_bytes(self, lane: Lane) -> int:
-        return _room(self.bytes, lane, [level.bytes for level in _LEVELS])
+    def room_in_bytes(self, queue: TaskQueue) -> int:
+        return _room(self.bytes, queue, [level.bytes for level in _LEVELS])
 
 
-def _room(held: Counter[object], lane: Lane, ceilings: list[float]) -> int:
-    own, caller, capability, tenant = (held[group] for group in lane.groups)
+def _room(held: Counter[object], queue: TaskQueue, ceilings: list[float]) -> int:
+    own, caller, capability, tenant = (held[group] for group in queue.groups)
     levels = zip(_LEVELS, ceilings, (own, caller, capability, max(caller, capability), tenant), strict=True)
     most = max((level.ratio * (ceiling - held[None]) - has) / (1 + level.ratio) for level, ceiling, has in levels)
     return max(0, math.ceil(most))
@@ -78,7 +78,7 @@ def _room(held: Counter[object], lane: Lane, ceilings: list[float]) -> int:
 
 @dataclass(slots=True)
 class Held:
-    lane: Lane
+    queue: TaskQueue
     size: int
     # The task's attempts when it was handed out. More of them show that it has started.
     attempts: int
@@ -94,35 +94,35 @@ class Load:
         self.held: dict[str, Held] = {}
         self.usage = Usage()
         self._running: Counter[str] = Counter()
-        # By lane, the tasks that ended in the period before this one, and in this one.
+        # By queue, the tasks that ended in the period before this one, and in this one.
         self._ended, self._period = (Counter[str](), Counter[str]()), 0
 
     def add(self, task_id: str, held: Held) -> None:
         self.remove(task_id)
         self.held[task_id] = held
-        self.usage.add(held.lane, 1, held.size)
+        self.usage.add(held.queue, 1, held.size)
         self._count_running(held, 1)
 
     def remove(self, task_id: str, *, ended: bool = False) -> Held | None:
         if (held := self.held.pop(task_id, None)) is not None:
-            self.usage.add(held.lane, -1, -held.size)
+            self.usage.add(held.queue, -1, -held.size)
             self._count_running(held, -1)
-            self._recent()[1][held.lane.id] += ended
+            self._recent()[1][held.queue.id] += ended
         return held
 
-    def room(self, lane: Lane) -> int:
+    def room(self, queue: TaskQueue) -> int:
         """A task that only waits for a slot is better left in the ledger, so few more go out than are seen to run."""
-        running = self._running[lane.id]
-        demand = running + sum(ended[lane.id] for ended in self._recent())
+        running = self._running[queue.id]
+        demand = running + sum(ended[queue.id] for ended in self._recent())
         spare = max(1, (self.capacity - len(self.held)) // 128)
-        window = max(spare, demand) - (self.usage.tasks[lane.id] - running)
-        return min(window, self.usage.room_in_tasks(lane, self.capacity)) if window > 0 else 0
+        window = max(spare, demand) - (self.usage.tasks[queue.id] - running)
+        return min(window, self.usage.room_in_tasks(queue, self.capacity)) if window > 0 else 0
 
     def _count_running(self, held: Held, change: int) -> None:
         if held.started:
-            self._running[held.lane.id] += change
-            if not self._running[held.lane.id]:
-                del self._running[held.lane.id]
+            self._running[held.queue.id] += change
+            if not self._running[held.queue.id]:
+                del self._running[held.queue.id]
 
     def _recent(self) -> tuple[Counter[str], Counter[str]]:
         if (period := int(monotonic() / _RECENT_SECONDS)) != self._period:

@@ -1,4 +1,4 @@
-"""What time alone brings about: lapsed routers, reminders, expiry, and the removal of old rows."""
+"""What time alone brings about: expired router sessions, reminders, expiry, and the removal of old rows."""
 
 import asyncio
 import contextlib
@@ -9,7 +9,7 @@ from sqlalchemy import select
 from agentreach.errors import ReachError
 from reach_ledger import approvals, audit, claims, feed, messages, schema, task_rows, tasks
 from reach_ledger.database import Database, Transaction
-from reach_ledger.session import LAPSE_SECONDS
+from reach_ledger.session import SESSION_TIMEOUT_SECONDS
 from reach_ledger.task_rows import Row
 
 _TICK_SECONDS = 1.0
@@ -25,7 +25,7 @@ async def run(database: Database) -> None:
         busy = False
         if database.is_up:
             with contextlib.suppress(ReachError):
-                steady = database.steady_seconds > LAPSE_SECONDS
+                steady = database.steady_seconds > SESSION_TIMEOUT_SECONDS
                 busy = await database.write(functools.partial(sweep, routers_had_time=steady))
         await asyncio.sleep(0 if busy else _TICK_SECONDS)
 
@@ -43,7 +43,7 @@ def sweep(txn: Transaction, routers_had_time: bool) -> bool:
 
 def _take_back(txn: Transaction) -> int:
     sessions, table = schema.sessions, schema.tasks
-    txn.sql.execute(sessions.delete().where(sessions.c.seen_at < txn.now - LAPSE_SECONDS))
+    txn.sql.execute(sessions.delete().where(sessions.c.seen_at < txn.now - SESSION_TIMEOUT_SECONDS))
     lost = task_rows.ROWS.where(table.c.session.is_not(None), table.c.session.not_in(select(sessions.c.id)))
     rows = [Row.of(found) for found in txn.sql.execute(lost.limit(_ROWS)).all()]
     for row in rows:

@@ -1,4 +1,4 @@
-"""Whose turn it is to have tasks handed to a router, and how fast a lane goes that meets trouble. It does no I/O."""
+"""Whose turn it is to have tasks handed to a router, and how fast a queue goes that meets trouble. It does no I/O."""
 
 import asyncio
 from collections.abc import Collection, Iterable
@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 from time import monotonic
 from typing import Generic, NamedTuple, Protocol, TypeVar
 
-from reach_ledger.shares import SMALL_BYTES, Held, Lane, Load
+from reach_ledger.shares import SMALL_BYTES, Held, Load, TaskQueue
 
 _PAUSE_SECONDS = 0.5
 _MAX_PAUSE_SECONDS = 5.0
-# However many lanes are stuck, they are tried about this often in all.
+# However many queues are stuck, they are tried about this often in all.
 _PROBES_PER_SECOND = 100
 _RAMP_SECONDS = 0.02
 _TASKS_PER_TURN = 64
@@ -32,14 +32,14 @@ R = TypeVar("R", bound=Runner)
 
 class Turn(NamedTuple, Generic[R]):
     router: R
-    lane: Lane
+    queue: TaskQueue
     most: int
     from_back: bool
 
 
 @dataclass(slots=True)
 class _Slowed:
-    """After a pause, a lane starts with one task and doubles while none comes back."""
+    """After a pause, a queue starts with one task and doubles while none comes back."""
 
     until: float
     allowance: int = 1
@@ -47,7 +47,7 @@ class _Slowed:
 
 @dataclass(slots=True)
 class _Throttle:
-    """For a lane whose agent refuses tasks as too many, which may mean those tasks or all.
+    """For a queue whose agent refuses tasks as too many, which may mean those tasks or all.
 
     Each task handed out costs a credit, which time and answers earn. While the front of the queue is only
     refused, its back is tried too, on credit of its own, so that good tasks do not wait for all the bad ones.
@@ -71,73 +71,73 @@ class TaskQueues:
     def __init__(self) -> None:
         self.wake = asyncio.Event()
         # Those that may have due tasks, the longest unserved first.
-        self._ready: dict[Lane, None] = {}
-        self._slowed: dict[Lane, _Slowed] = {}
-        self._throttles: dict[Lane, _Throttle] = {}
+        self._ready: dict[TaskQueue, None] = {}
+        self._slowed: dict[TaskQueue, _Slowed] = {}
+        self._throttles: dict[TaskQueue, _Throttle] = {}
 
-    def add(self, lanes: Iterable[Lane]) -> None:
-        for lane in lanes:
-            self._ready[lane] = None
+    def add(self, queues: Iterable[TaskQueue]) -> None:
+        for queue in queues:
+            self._ready[queue] = None
             self.wake.set()
 
-    def pause(self, lane: Lane, retry_after: float) -> None:
+    def pause(self, queue: TaskQueue, retry_after: float) -> None:
         seconds = min(retry_after, _MAX_PAUSE_SECONDS) or _PAUSE_SECONDS
-        self._slowed[lane] = _Slowed(monotonic() + max(seconds, len(self._slowed) / _PROBES_PER_SECOND))
-        self.add([lane])
+        self._slowed[queue] = _Slowed(monotonic() + max(seconds, len(self._slowed) / _PROBES_PER_SECOND))
+        self.add([queue])
 
-    def on_leased(self, lane: Lane, count: int, from_back: bool) -> None:
-        if (throttle := self._throttles.get(lane)) is not None:
+    def on_leased(self, queue: TaskQueue, count: int, from_back: bool) -> None:
+        if (throttle := self._throttles.get(queue)) is not None:
             throttle.credit[from_back] -= count
 
     def on_released(self, held: Held, *, ended: bool = False, refused: bool = False) -> None:
         """A router no longer has the task."""
         self.wake.set()
         if held.size > SMALL_BYTES:
-            # The lane may have been left for want of room in bytes.
-            self.add([held.lane])
+            # The queue may have been left for want of room in bytes.
+            self.add([held.queue])
         if refused:
-            self._throttles.setdefault(held.lane, _Throttle(monotonic())).refusals_in_a_row += not held.from_back
-        elif ended and (throttle := self._throttles.get(held.lane)) is not None:
+            self._throttles.setdefault(held.queue, _Throttle(monotonic())).refusals_in_a_row += not held.from_back
+        elif ended and (throttle := self._throttles.get(held.queue)) is not None:
             throttle.credit[held.from_back] += _CREDIT_PER_ANSWER
             if not held.from_back:
                 throttle.refusals_in_a_row = 0
 
     def seconds_to_next(self) -> float | None:
         now = monotonic()
-        waits = (slowed.until - now for lane, slowed in self._slowed.items() if lane in self._ready)
+        waits = (slowed.until - now for queue, slowed in self._slowed.items() if queue in self._ready)
         return min((wait for wait in waits if wait > 0), default=None)
 
     def plan(self, routers: Collection[R]) -> list[Turn[R]]:
-        """The lanes planned are no longer ready."""
+        """The queues planned are no longer ready."""
         now, plan = monotonic(), list[Turn[R]]()
-        self._slowed = {lane: each for lane, each in self._slowed.items() if now - each.until < _MAX_PAUSE_SECONDS}
+        self._slowed = {queue: each for queue, each in self._slowed.items() if now - each.until < _MAX_PAUSE_SECONDS}
         for each in self._throttles.values():
             each.earn(now)
-        self._throttles = {lane: each for lane, each in self._throttles.items() if each.credit[0] < _FULL_CREDIT}
+        self._throttles = {queue: each for queue, each in self._throttles.items() if each.credit[0] < _FULL_CREDIT}
         free = {router: router.load.capacity - len(router.load.held) for router in routers}
-        for lane in list(self._ready):
+        for queue in list(self._ready):
             if len(plan) == _TURNS_PER_PLAN:
                 self.wake.set()
                 break
-            most, from_back = self._pace(lane, now)
-            rooms = {router: room for router in free if most and (room := router.load.room(lane))}
+            most, from_back = self._pace(queue, now)
+            rooms = {router: room for router in free if most and (room := router.load.room(queue))}
             if not rooms:
                 continue
-            router = max(rooms, key=lambda each: (each.load.usage.room_in_bytes(lane) > 0, free[each]))
-            if (slowed := self._slowed.get(lane)) is not None:
+            router = max(rooms, key=lambda each: (each.load.usage.room_in_bytes(queue) > 0, free[each]))
+            if (slowed := self._slowed.get(queue)) is not None:
                 slowed.until, slowed.allowance = now + _RAMP_SECONDS, slowed.allowance * 2
                 if slowed.allowance >= _TASKS_PER_TURN:
-                    del self._slowed[lane]
-            plan.append(turn := Turn(router, lane, min(most, rooms[router]), from_back))
+                    del self._slowed[queue]
+            plan.append(turn := Turn(router, queue, min(most, rooms[router]), from_back))
             free[router] -= turn.most
-            del self._ready[lane]
+            del self._ready[queue]
         return plan
 
-    def _pace(self, lane: Lane, now: float) -> tuple[int, bool]:
-        """How many tasks the lane may send now, and whether from the back of its queue."""
+    def _pace(self, queue: TaskQueue, now: float) -> tuple[int, bool]:
+        """How many tasks the queue may send now, and whether from its back."""
         most = _TASKS_PER_TURN
-        if (slowed := self._slowed.get(lane)) is not None:
+        if (slowed := self._slowed.get(queue)) is not None:
             most = slowed.allowance if now >= slowed.until else 0
-        if (throttle := self._throttles.get(lane)) is None:
+        if (throttle := self._throttles.get(queue)) is None:
             return most, False
         return min(most, max(0, int(throttle.credit[throttle.from_back]))), throttle.from_back

@@ -15,7 +15,7 @@ from agentreach.v1.ledger_pb2 import TaskRecord
 from agentreach.v1.tasks_pb2 import Event, Task
 from reach_ledger.database import Transaction
 from reach_ledger.schema import bodies, events, tasks
-from reach_ledger.shares import Lane
+from reach_ledger.shares import TaskQueue
 
 _RANKS = {PRIORITY_HIGH: 0, PRIORITY_LOW: 2}
 _MAX_TIMELINE = 64
@@ -48,11 +48,11 @@ class Row:
         return self.task.state in (STATE_COMPLETED, STATE_FAILED)
 
     @property
-    def lane(self) -> Lane:
+    def queue(self) -> TaskQueue:
         record = self.record
         parts = (record.tenant, self.task.source, self.task.capability, record.pin.agent, *record.pin.labels)
         lane_id = hashlib.sha256("\n".join(parts).encode()).hexdigest()[:16]
-        return Lane(lane_id, record.tenant, self.task.capability, self.task.source)
+        return TaskQueue(lane_id, record.tenant, self.task.capability, self.task.source)
 
     def enter(self, state: State.ValueType, now: float, note: str = "") -> None:
         task = self.task
@@ -75,11 +75,11 @@ def not_found(task_id: str) -> ReachError:
 def save(txn: Transaction, *rows: Row) -> None:
     updates = []
     for row in rows:
-        task, lane = row.task, row.lane
+        task, queue = row.task, row.queue
         row.version += 1
         values = {
             "state": task.state,
-            "lane": lane.id,
+            "lane": queue.id,
             "due_at": row.due_at,
             "session": row.session,
             "alarm_at": task.timeline[-1].at + txn.retention if row.has_ended else task.expires_at or None,
@@ -93,7 +93,7 @@ def save(txn: Transaction, *rows: Row) -> None:
             txn.sql.execute(tasks.insert(), values | fixed | {"rank": _RANKS.get(task.header.priority, 1)})
         txn.changed_tasks.add(task.id)
         if row.due_at is not None and row.due_at <= txn.now:
-            txn.ready_lanes.add(lane)
+            txn.ready_queues.add(queue)
     if updates:
         txn.sql.execute(_UPDATE, updates)
 

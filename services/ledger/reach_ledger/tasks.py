@@ -48,7 +48,7 @@ def submit(
     if record.attended:
         row.session = session
         if not submission.HasField("question"):
-            raise ReachError("INVALID", "an attended task needs a question")
+            raise ReachError("INVALID", "an attended task needs an approval request")
     if (earlier := task_rows.find(txn.sql, task.id)) is not None:
         if earlier.record.fingerprint != record.fingerprint:
             raise ReachError("KEY_CONFLICT", "this idempotency key was used with another payload")
@@ -72,9 +72,9 @@ def submit(
     return task
 
 
-def lease(txn: Transaction, session: int, lane: str, count: int, max_bytes: int, from_back: bool) -> list[Work]:
+def lease(txn: Transaction, session: int, queue: str, count: int, max_bytes: int, from_back: bool) -> list[Work]:
     rows = []
-    for found in txn.sql.execute(_BACK if from_back else _FRONT, {"lane": lane, "now": txn.now, "count": count}).all():
+    for found in txn.sql.execute(_BACK if from_back else _FRONT, {"lane": queue, "now": txn.now, "count": count}).all():
         row = Row.of(found)
         if max_bytes <= 0 and row.record.payload_bytes > SMALL_BYTES:
             break
@@ -139,7 +139,7 @@ def expire(txn: Transaction, row: Row) -> None:
 
 
 def give_up(txn: Transaction, row: Row, cause: str, error: ReachError) -> None:
-    """For an ending that nobody asked for and no router sees, so that only the ledger can count it."""
+    """For a final result that nobody asked for and no router sees, so that only the ledger can count it."""
     txn.given_up[row.record.tenant, cause] += 1
     fail(txn, row, error)
 
@@ -238,14 +238,14 @@ def _enqueue(txn: Transaction, row: Row) -> None:
         row.enter(frames.STATE_UNMATCHED, txn.now, task.note)
 
 
-def _ask(txn: Transaction, row: Row, question: Question) -> None:
-    if question.payload:
-        txn.sql.execute(_SET_BODY, {"task": row.task.id, "payload": question.payload})
-        row.record.payload_bytes = len(question.payload)
+def _ask(txn: Transaction, row: Row, request: Question) -> None:
+    if request.payload:
+        txn.sql.execute(_SET_BODY, {"task": row.task.id, "payload": request.payload})
+        row.record.payload_bytes = len(request.payload)
     row.record.payload_is_final = True
     row.task.expires_at = 0
-    row.record.approval = approvals.open_for(txn, row, question)
-    row.enter(frames.STATE_AWAITING_APPROVAL, txn.now, f"a decision from {question.channel or 'an approver'}")
+    row.record.approval = approvals.open_for(txn, row, request)
+    row.enter(frames.STATE_AWAITING_APPROVAL, txn.now, f"a decision from {request.channel or 'an approver'}")
 
 
 def _note_receipt(row: Row, approval: Approval) -> None:
@@ -253,14 +253,14 @@ def _note_receipt(row: Row, approval: Approval) -> None:
     row.task.receipts.append(approval.receipt)
 
 
-def _ask_if_there_is_room(txn: Transaction, row: Row, question: Question, backlog: Backlog) -> None:
+def _ask_if_there_is_room(txn: Transaction, row: Row, request: Question, backlog: Backlog) -> None:
     """The task has been accepted, so it waits where a call would be refused."""
     try:
-        backlog.questions.take(txn.sql, row.record.tenant, row.task.source)
+        backlog.approvals.take(txn.sql, row.record.tenant, row.task.source)
     except ReachError as full:
         _defer(txn, row, Deferral(cause=full.to_proto()))
     else:
-        _ask(txn, row, question)
+        _ask(txn, row, request)
 
 
 def _defer(txn: Transaction, row: Row, deferral: Deferral, draining: bool = False) -> None:

@@ -37,7 +37,7 @@ log = logging.getLogger("agentreach")
 F = TypeVar("F", bound=Callable[..., Any])
 M = TypeVar("M", AgentDesc, Capability)
 
-_START_PATIENCE_SECONDS = 10.0
+_START_TIMEOUT_SECONDS = 10.0
 
 
 class Agent:
@@ -166,7 +166,7 @@ class Agent:
         for number in (signal.SIGTERM, signal.SIGINT):
             loop.add_signal_handler(number, stop)
         with contextlib.suppress(asyncio.CancelledError):
-            await self._start(patience=math.inf)
+            await self._start(max_wait=math.inf)
             try:
                 # Its log would say nothing to someone who has not set up logging.
                 print(f"{self._description.name} serves {', '.join(self._handlers)}. Ctrl-C stops it.", file=sys.stderr)
@@ -175,7 +175,7 @@ class Agent:
                 await self.__aexit__()
 
     async def __aenter__(self) -> Self:
-        await self._start(_START_PATIENCE_SECONDS)
+        await self._start(_START_TIMEOUT_SECONDS)
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -183,7 +183,7 @@ class Agent:
         if running is not None:
             await running.aclose()
 
-    async def _start(self, patience: float) -> None:
+    async def _start(self, max_wait: float) -> None:
         if self._running is not None:
             raise RuntimeError(f"{self._description.name} is already running")
         if not self._handlers:
@@ -202,7 +202,7 @@ class Agent:
                 self._known_routers = registry
                 attachment = Attachment(registry, token, deliveries, self._use_router, self._tls)
                 stack.push_async_callback(attachment.stop)
-                await attachment.start(patience)
+                await attachment.start(max_wait)
                 self.endpoint = ATTACHED + secrets.token_hex(8)
             else:
                 server, self.endpoint = self._open_port(registry[0])
@@ -215,7 +215,7 @@ class Agent:
             stack.push_async_callback(asyncio.to_thread, registration.stop)
             stack.push_async_callback(deliveries.drain, self._drain_seconds)
             stack.push_async_callback(asyncio.to_thread, registration.announce_drain)
-            await asyncio.to_thread(registration.start, patience)
+            await asyncio.to_thread(registration.start, max_wait)
             self.instance_id = deliveries.instance_id = registration.instance_id
             self._running = stack.pop_all()
 

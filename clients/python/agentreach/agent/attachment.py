@@ -58,8 +58,8 @@ class Attachment:
         self._tls = tls
         self._tasks: set[asyncio.Task[None]] = set()
 
-    async def start(self, patience: float) -> None:
-        self._spawn(self._keep(await self._attach(monotonic() + patience)))
+    async def start(self, max_wait: float) -> None:
+        self._spawn(self._keep(await self._attach(monotonic() + max_wait)))
 
     async def stop(self) -> None:
         for task in self._tasks:

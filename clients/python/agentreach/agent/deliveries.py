@@ -1,4 +1,4 @@
-"""An agent's door: accepts its routers' streams, and turns each delivery into a run."""
+"""An agent's server: accepts its routers' streams, and turns each delivery into a run."""
 
 import asyncio
 import secrets

@@ -17,7 +17,7 @@ from agentreach.v1.agent_pb2 import AgentDesc
 log = logging.getLogger("agentreach")
 
 _RPC_SECONDS = 3.0
-_FAREWELL_SECONDS = 1.0
+_SHUTDOWN_TIMEOUT_SECONDS = 1.0
 _MAX_PAUSE_SECONDS = 1.0
 
 
@@ -34,9 +34,9 @@ class Registration:
         self._thread = threading.Thread(target=self._keep, name="agentreach-heartbeat", daemon=True)
         self.instance_id = ""
 
-    def start(self, patience: float) -> None:
-        """Registers, waiting up to `patience` seconds for a registry, and starts the heartbeats."""
-        give_up_at = monotonic() + patience
+    def start(self, max_wait: float) -> None:
+        """Registers, waiting up to `max_wait` seconds for a registry, and starts the heartbeats."""
+        give_up_at = monotonic() + max_wait
         warned = False
         while True:
             try:
@@ -98,4 +98,4 @@ class Registration:
         # Routers also hear a go-away, and the lease runs out, so leaving needs no registry.
         if self.instance_id:
             with contextlib.suppress(ReachError), self._connect() as control:
-                method(control, self.instance_id, _FAREWELL_SECONDS)
+                method(control, self.instance_id, _SHUTDOWN_TIMEOUT_SECONDS)
