@@ -1,8 +1,9 @@
+# docs/runbooks.md says what to do about each alert.
 # tests/monitoring/rule_cases.yml shows when each alert fires and when it does not.
 groups:
   - name: reach-calls
     rules:
-      # A series is born at its first call's count, which increase() cannot see, so a new one counts in full.
+      # A series starts at its first call's count, which increase() cannot see, so a new one counts in full.
       # It is new only if Prometheus would have seen it a minute ago, or if its router has just started.
       - record: reach:calls:increase1m
         expr: |
@@ -27,7 +28,7 @@ groups:
           sum_over_time(reach:failures:increase1m[30m])
             / (sum by (tenant, capability) (sum_over_time(reach:calls:increase1m[30m])) > 0)
 
-      # The second part lets a busy capability off once its last minute leaves no doubt that it has recovered.
+      # The second part clears the alert for a busy capability once its last minute shows that it has recovered.
       - alert: ReachSuccessLow
         expr: |
           reach:failures:ratio > 0.01
@@ -53,8 +54,8 @@ groups:
         annotations:
           summary: 'Calls to {{ $labels.capability }} take {{ $value | humanizeDuration }}, 3 times the usual or more.'
           description: >-
-            `reach top` lists the calls in flight with their state. Calls in ROUTED or ACCEPTED wait for a limit:
-            add instances or raise it. For calls in PROCESSING, `reach trace ID` shows the slow hop.
+            `reach top` shows what each call in flight waits for. If that is a limit, add instances or raise the limit.
+            For calls in PROCESSING, `reach trace ID` shows the slow hop.
           # Patrol links to a call that took at least this long.
           slow_seconds: '{{ $value | printf "%.3f" }}'
 
@@ -72,16 +73,16 @@ groups:
         annotations:
           summary: 'An instance of {{ $labels.agent }} left without draining.'
           description: >-
-            Its heartbeats stopped. Look for a crash, a kill for lack of memory or a cut network, and see with
-            `reach agents` whether enough instances are left. Stop agents with SIGTERM or `reach drain`.
+            Its heartbeats stopped. Look for a crash, an out-of-memory kill or a network failure. Check with
+            `reach agents` that enough instances are left. Stop agents with SIGTERM, or run `reach drain` first.
 
       - alert: ReachLeasesLost
         expr: max(reach_instances_lapsed) >= 3
         for: 1m
         labels: {severity: P2}
         annotations:
-          summary: 'Routers keep {{ $value }} instances whose leases ran out.'
-          description: So many at once points to the registries, etcd or the network between them and the agents. Check those first.
+          summary: 'Routers keep {{ $value }} instances whose leases expired.'
+          description: Check the registries, etcd, and the network between the agents and the registries.
 
       - alert: ReachInstanceSilent
         expr: max by (tenant, agent, version, instance_id) (reach_patrol_up) == 0
@@ -91,7 +92,7 @@ groups:
           summary: 'Instance {{ $labels.instance_id }} of {{ $labels.agent }} is listed, but does not answer pings.'
           description: >-
             Patrol's log says how it fails. Look for a blocked event loop, a paused process or a firewall.
-            Take it out with `reach drain`, and restart it.
+            Run `reach drain ID`, and restart the instance.
 
       # A breaker closes and opens again while its agent flaps.
       - alert: ReachBreakerOpen
@@ -99,10 +100,10 @@ groups:
         for: 1m
         labels: {severity: P2}
         annotations:
-          summary: 'The breaker of {{ $labels.capability }} on {{ $labels.agent }}{{ with $labels.version }} {{ . }}{{ end }} is open.'
+          summary: 'The circuit breaker of {{ $labels.capability }} on {{ $labels.agent }}{{ with $labels.version }} {{ . }}{{ end }} is open.'
           description: >-
-            Most calls to it failed, so routers turn them away or use the fallback. Mend the agent, or move
-            the split to another version. The breaker closes by itself once a probe succeeds.
+            Most calls to it failed, so routers refuse them or use the fallback. Fix the agent, or move
+            the split to another version. The breaker closes by itself when a probe succeeds.
 
       - alert: ReachRolloutReverted
         expr: min by (tenant, capability, version) (reach_rollout_state_seconds{state="reverted"}) < 600
@@ -120,10 +121,10 @@ groups:
         for: 1m
         labels: {severity: P2}
         annotations:
-          summary: '{{ $labels.job }} at {{ $labels.instance }} does not hear from etcd.'
+          summary: '{{ $labels.job }} at {{ $labels.instance }} gets no updates from etcd.'
           description: >-
-            Calls go on, but it misses new instances, policy and revoked tokens. If all services say so, check
-            etcd's quorum. If only this one does, check its network.
+            Calls continue, but it misses new instances, policy and revoked tokens. If this fires for all services, check
+            etcd's quorum. If it fires only for this one, check its network.
 
       - alert: ReachEtcdDiverged
         expr: count(reach_etcd_diverged == 1)
@@ -131,8 +132,8 @@ groups:
         annotations:
           summary: etcd came back empty or older.
           description: >-
-            Restart no service: they hold the newer tokens and policy. Run `reach settle --keep running`,
-            or `reach settle --keep stored` if the restore was meant.
+            Do not restart any service: they hold the newer tokens and policy. Run `reach settle --keep running`,
+            or `reach settle --keep stored` if etcd was restored on purpose.
 
       - alert: ReachGovernorUnreached
         expr: reach_governor_linked == 0
@@ -140,7 +141,9 @@ groups:
         labels: {severity: P2}
         annotations:
           summary: 'The router at {{ $labels.instance }} reaches no governor.'
-          description: It uses an equal share of each limit and its own breakers, and rollouts stand still. Check the governors.
+          description: >-
+            It uses an equal share of each limit and its own circuit breakers. Rollouts pause while no governor leads.
+            Check the governors.
 
       - alert: ReachLedgerUnreached
         expr: reach_ledger_linked == 0 and on () up{job="reach-ledger"}
@@ -164,7 +167,7 @@ groups:
         annotations:
           summary: 'The ledger has given up tasks of {{ $labels.tenant }}: {{ $labels.cause }}.'
           description: >-
-            `reach tasks --state failed` lists them, each with its reason. Mend that, and replay those that are still wanted.
+            `reach tasks --state failed` lists them, each with its reason. Fix the cause, and replay those that are still needed.
 
       # An observer whose disk is full can still be scraped.
       - alert: ReachObserverUnreached
@@ -172,9 +175,9 @@ groups:
         for: 2m
         labels: {severity: P2}
         annotations:
-          summary: 'No observer takes the events of the router at {{ $labels.instance }}.'
+          summary: 'No observer accepts the events of the router at {{ $labels.instance }}.'
           description: >-
-            Calls go on, but traces and the console miss them, and the oldest events are dropped. The observer's log
+            Calls continue, but traces and the console miss them, and the oldest events are dropped. The observer's log
             says why: look at its disk, its memory or its ClickHouse.
 
       - alert: ReachServiceDown
@@ -183,7 +186,7 @@ groups:
         labels: {severity: P2}
         annotations:
           summary: '{{ $labels.job }} at {{ $labels.instance }} cannot be scraped.'
-          description: Read its log and restart it. Until then, the alerts that rest on its metrics cannot fire.
+          description: Read its log and restart it. Until then, alerts that use its metrics cannot fire.
 
       - alert: ReachPatrolBlind
         expr: max by (token) (reach_patrol_round_ok) == 0

@@ -80,8 +80,8 @@ tests:
             exp_annotations:
               summary: Calls to slow take 400ms, 3 times the usual or more.
               description: >-
-                `reach top` lists the calls in flight with their state. Calls in ROUTED or ACCEPTED wait for a limit:
-                add instances or raise it. For calls in PROCESSING, `reach trace ID` shows the slow hop.
+                `reach top` shows what each call in flight waits for. If that is a limit, add instances or raise the limit.
+                For calls in PROCESSING, `reach trace ID` shows the slow hop.
               slow_seconds: "0.400"
 
   - name: an instance gone without draining, told once for all routers

@@ -36,6 +36,13 @@ def test_each_alert_has_cases_advice_and_a_line_in_the_manual():
         assert rule["annotations"].keys() >= {"summary", "description"}
 
 
+def test_each_alert_has_a_runbook_entry_with_its_impact_checks_and_fix():
+    _, *entries = (MONITORING.parents[1] / "docs/runbooks.md").read_text().split("\n## ")
+    assert sorted(entry.partition("\n")[0] for entry in entries) == sorted(rule["alert"] for rule in ALERTS)
+    for entry in entries:
+        assert re.findall(r"^\*\*(\w+)\.\*\*", entry, re.MULTILINE) == ["Impact", "Check", "Fix"], entry
+
+
 def test_rules_and_dashboards_count_the_same_codes_as_failures_as_events_do():
     for path in (MONITORING / "rules.yml", *MONITORING.glob("dashboards/*.json")):
         lists = re.findall(r'code(?:=~|!~)\\?"([A-Z_|]+)', path.read_text())
