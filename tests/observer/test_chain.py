@@ -12,7 +12,7 @@ from reach_observer.open_calls import OpenCalls
 def link(name, start, end, code="OK", under="", attempt=1, depth=0, **fields):
     call = CallEvent(capability=name, agent=name, code=code, started_at=start, seconds=end - start, **fields)
     call.span_id, call.parent_id = f"{name:.<14}00", under and f"{under:.<14}{attempt:02x}"
-    return chain.Link(Hop(call=call), depth)
+    return chain.Node(Hop(call=call), depth)
 
 
 def drawn(*links):

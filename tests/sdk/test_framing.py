@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from agentreach.transport import dial
 from agentreach.transport.framing import SEND, slices, streams
 from agentreach.transport.framing.calling import CallingLink
-from agentreach.transport.framing.link import Link
+from agentreach.transport.framing.link import FramedLink
 from agentreach.transport.framing.outbox import Batch, Outbox
 from agentreach.transport.framing.serving import ServingLink
 from agentreach.transport.framing.slices import LONG_SLICE, SLICE
@@ -23,7 +23,7 @@ calls = st.integers(1, 3)
 steps = st.one_of(st.tuples(calls, st.sampled_from(SIZES)), st.tuples(calls, st.just("drop")), st.just((0, "write")))
 
 
-class Receiver(Link):
+class Receiver(FramedLink):
     def __init__(self):
         super().__init__(framed=True)
         self.got = {1: [], 2: [], 3: []}

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 log = logging.getLogger("agentreach")
 
 
-class Served(Protocol):
+class TracedCall(Protocol):
     @property
     def envelope(self) -> "Envelope": ...
 
@@ -29,9 +29,9 @@ class Served(Protocol):
 
 
 # The call that this task or thread serves.
-serving: ContextVar[Served | None] = ContextVar("agentreach.serving", default=None)
+serving: ContextVar[TracedCall | None] = ContextVar("agentreach.serving", default=None)
 _API = "opentelemetry.trace"
-_FAREWELL_SECONDS = 2.0
+_SHUTDOWN_TIMEOUT_SECONDS = 2.0
 
 
 def is_sampled(flags: str) -> bool:
@@ -94,7 +94,7 @@ def _shut_down_at_exit(provider: "TracerProvider") -> None:
 
     # Started now, since some Pythons start no thread at exit. What is registered last runs first.
     (thread := threading.Thread(target=shut_down, daemon=True)).start()
-    atexit.register(thread.join, _FAREWELL_SECONDS)
+    atexit.register(thread.join, _SHUTDOWN_TIMEOUT_SECONDS)
     atexit.register(exiting.set)
 
 
@@ -119,7 +119,7 @@ def context_below(trace_id: str, span_id: str, sampled: bool = True, tracestate:
     return trace.set_span_in_context(trace.NonRecordingSpan(parent), context.Context())
 
 
-def handler_span(request: Served) -> "AbstractContextManager[Span]":
+def handler_span(request: TracedCall) -> "AbstractContextManager[Span]":
     from opentelemetry import trace
 
     header, meta = request.envelope.header, request.envelope.meta

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 # Shorter than the fastest timeout tier, so that an attempt that never connects is known not to have run.
 CONNECT_SECONDS = 1.5
-_FAREWELL_SECONDS = 2
+_SHUTDOWN_TIMEOUT_SECONDS = 2
 _AMQP_HEARTBEAT_SECONDS = 10
 
 # What a request raises if there never was a connection to send it on.
@@ -84,7 +84,7 @@ class HttpSessions:
 
 
 def own_http_session(idle_seconds: float) -> aiohttp.ClientSession:
-    """The same for a URL in this process's settings: with its certificate, and without address rules."""
+    """The same for a URL in this process's settings: with its certificate, and without the egress policy."""
     tls = contexts.for_client(default()) or True
     return _session(aiohttp.TCPConnector(limit=0, keepalive_timeout=idle_seconds, ssl=tls))
 
@@ -146,7 +146,7 @@ async def websocket(
 
 async def close_websocket(socket: WebSocket) -> None:
     """aiohttp's own limit does not cover a peer that has stopped reading, or one that keeps sending."""
-    await asyncio.wait_for(socket.close(), _FAREWELL_SECONDS)
+    await asyncio.wait_for(socket.close(), _SHUTDOWN_TIMEOUT_SECONDS)
 
 
 async def _refuse_redirects(request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType) -> aiohttp.ClientResponse:

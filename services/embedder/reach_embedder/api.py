@@ -37,14 +37,14 @@ def application(model: Model) -> web.Application:
         except _Refusal as refusal:
             return refusal.response
 
-        lane = quick if len(texts) == 1 and len(texts[0]) <= _QUICK_CHARACTERS else bulk
+        executor = quick if len(texts) == 1 and len(texts[0]) <= _QUICK_CHARACTERS else bulk
         loop = asyncio.get_running_loop()
         entries, tokens = [], 0
         # Text by text, so that requests take turns and a long reply is not encoded in one stall of the loop.
         for index, text in enumerate(texts):
             if request.transport is None:
                 raise web.HTTPRequestTimeout(text="the client has gone")
-            embedding = await loop.run_in_executor(lane, model.embed, text)
+            embedding = await loop.run_in_executor(executor, model.embed, text)
             entries.append(_entry(index, embedding, encoding))
             tokens += embedding.tokens
         usage = json.dumps({"prompt_tokens": tokens, "total_tokens": tokens})
@@ -52,8 +52,8 @@ def application(model: Model) -> web.Application:
         return web.json_response(text=f'{{"object":"list","model":{name},"usage":{usage},"data":[{data}]}}')
 
     async def stop(_: web.Application) -> None:
-        for lane in (quick, bulk):
-            await asyncio.to_thread(lane.shutdown, cancel_futures=True)
+        for executor in (quick, bulk):
+            await asyncio.to_thread(executor.shutdown, cancel_futures=True)
 
     app = web.Application(client_max_size=MAX_BODY_BYTES)
     app.router.add_post("/v1/embeddings", embeddings)

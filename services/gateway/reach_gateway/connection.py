@@ -6,7 +6,7 @@ from agentreach.transport.framing import STEP_BYTES
 from reach_common.runtime.connections import Wait, Waiting, Watched
 
 
-class Connection(Watched, H11Protocol):
+class WatchedConnection(Watched, H11Protocol):
     _received = 0
 
     def data_received(self, data: bytes) -> None:

@@ -25,21 +25,21 @@ _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
 
 @dataclass(frozen=True, slots=True)
-class Visit:
+class RequestInfo:
     """Who made a request, and what its headers say about the call."""
 
     caller: Caller
     options: CallOptions
 
     @staticmethod
-    def of(request: HTTPConnection | None) -> "Visit":
+    def of(request: HTTPConnection | None) -> "RequestInfo":
         assert request is not None
-        return cast(Visit, request.scope["visit"])
+        return cast(RequestInfo, request.scope["info"])
 
 
 class InboundChecks:
-    def __init__(self, doors: ASGIApp, callers: Callers, hosts: Iterable[str], max_requests: int) -> None:
-        self._doors, self._callers, self._max_requests = doors, callers, max_requests
+    def __init__(self, apis: ASGIApp, callers: Callers, hosts: Iterable[str], max_requests: int) -> None:
+        self._apis, self._callers, self._max_requests = apis, callers, max_requests
         self._hosts = {*_LOOPBACK, *map(str.lower, hosts)} - {"0.0.0.0", "::"}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -59,9 +59,9 @@ class InboundChecks:
                     limit = f"a token may have {self._max_requests} requests open; --max-connections raises the limit"
                     raise ReachError("OVERLOADED", limit, retry_after=1)
                 receive = exits.enter_context(_counted(receive, caller, int(headers.get("Content-Length", 0))))
-                scope["visit"] = Visit(caller, _options(headers))
+                scope["info"] = RequestInfo(caller, _options(headers))
                 async with caller.while_valid():
-                    await self._doors(scope, receive, noting)
+                    await self._apis(scope, receive, noting)
             except ReachError as error:
                 if not sent:
                     challenge = {"WWW-Authenticate": "Bearer"} if error.code == "UNAUTHENTICATED" else None
@@ -80,7 +80,7 @@ class InboundChecks:
 
 @contextlib.contextmanager
 def _counted(receive: Receive, caller: Caller, announced: int) -> Iterator[Receive]:
-    """The doors keep a body until they have answered. One of unknown length is cut off where it passes the limit."""
+    """The APIs keep a body until they have answered. One of unknown length is cut off where it passes the limit."""
     held = min(announced, MAX_BODY_BYTES)
     if caller.body_bytes + held > _MAX_BODIES_BYTES:
         limit = f"the open requests of a token may have {_MAX_BODIES_BYTES >> 20} MiB of bodies together"

@@ -1,4 +1,4 @@
-"""Puts the doors behind the entrance and serves them. The protocols' SDKs speak ASGI, hence uvicorn."""
+"""Puts the APIs behind the inbound checks and serves them. The protocols' SDKs speak ASGI, hence uvicorn."""
 
 import asyncio
 import contextlib
@@ -16,12 +16,12 @@ from yarl import URL
 
 from agentreach.transport.context import split_addresses
 from reach_common.net import contexts
-from reach_common.runtime.connections import PATIENCE, Wait
+from reach_common.runtime.connections import TIMEOUT_FACTORS, Wait
 from reach_common.runtime.host import Host
 from reach_common.wire import protobuf_json
 from reach_gateway.a2a.server import routes as a2a_routes
 from reach_gateway.callers import Callers
-from reach_gateway.connection import Connection
+from reach_gateway.connection import WatchedConnection
 from reach_gateway.inbound import MAX_BODY_BYTES, InboundChecks
 from reach_gateway.mcp.server import McpServer
 from reach_gateway.settings import Settings
@@ -49,21 +49,21 @@ async def serve(gateway: Host[Settings]) -> None:
     public, own = URL(settings.gateway_url or ""), URL(f"//{settings.listen}")
     # A proxy may or may not strip the prefix.
     mounts = [Mount(prefix, routes=routes)] if (prefix := public.path.rstrip("/")) else []
-    doors = Starlette(routes=[*routes, *mounts])
-    doors.router.redirect_slashes = False
+    apis = Starlette(routes=[*routes, *mounts])
+    apis.router.redirect_slashes = False
     hosts = filter(None, (public.raw_host, own.raw_host, *split_addresses(settings.allowed_hosts)))
     server = _Server(
         uvicorn.Config(
             InboundChecks(
-                RequestBodyLimitMiddleware(doors, MAX_BODY_BYTES), callers, hosts, settings.max_connections // 2
+                RequestBodyLimitMiddleware(apis, MAX_BODY_BYTES), callers, hosts, settings.max_connections // 2
             ),
-            http=type("Connection", (Connection,), {"watcher": gateway.connections}),
+            http=type("Connection", (WatchedConnection,), {"watcher": gateway.connections}),
             lifespan="off",
             ws="none",
             log_config=None,
             access_log=False,
             server_header=False,
-            timeout_keep_alive=math.ceil(PATIENCE[Wait.NEXT_REQUEST] * settings.slow_client_seconds),
+            timeout_keep_alive=math.ceil(TIMEOUT_FACTORS[Wait.NEXT_REQUEST] * settings.slow_client_seconds),
             timeout_graceful_shutdown=math.ceil(settings.drain_seconds),
         )
     )

@@ -14,7 +14,7 @@ from reach_governor.samples import Sample, Samples, calls
 _CONVINCING = 8.0
 _SUSPICIOUS = 2.0
 # A suspicion holds a step back for at most this many times its calls.
-_PATIENCE = 5
+_MAX_HOLD = 5
 # However certain, a smaller difference is no reason to revert.
 _LEAST_RATIO = 1.25
 _LEAST_EXCESS_FAILING = 0.01
@@ -78,7 +78,7 @@ def judge(rollout: Rollout, step: Samples, now: float) -> tuple[Decision, str]:
     convincing = [finding for finding in findings if finding.evidence >= _CONVINCING]
     if proven := [finding for finding in convincing if finding.decision is Decision.REVERT]:
         return Decision.REVERT, max(proven, key=lambda finding: finding.evidence).text
-    is_suspect = any(each.evidence >= _SUSPICIOUS for each in findings) and served < _PATIENCE * rollout.step_calls
+    is_suspect = any(each.evidence >= _SUSPICIOUS for each in findings) and served < _MAX_HOLD * rollout.step_calls
     if not is_due or is_suspect or any(finding.decision is Decision.WAIT for finding in convincing):
         return Decision.WAIT, findings[0].text
     return Decision.PROMOTE, findings[0].text

@@ -12,7 +12,7 @@ from reach_governor.rate import Quota
 Answers = defaultdict[Hashable, wire.GovernResponse]
 
 _FORGET_OPEN_SECONDS = 3600
-_PROBE_VERDICTS = {wire.PROBE_STEP_SUCCEEDED: True, wire.PROBE_STEP_FAILED: False, wire.PROBE_STEP_ABANDONED: None}
+_PROBE_RESULTS = {wire.PROBE_STEP_SUCCEEDED: True, wire.PROBE_STEP_FAILED: False, wire.PROBE_STEP_ABANDONED: None}
 
 
 @dataclass(frozen=True, slots=True)
@@ -100,8 +100,8 @@ class Fleet:
         if inherited and (is_new or self.learning) and not breaker.open:
             breaker.hold_open(now + report.open_for_seconds)
         breaker.record(report.successes, report.failures, now)
-        if report.probe in _PROBE_VERDICTS:
-            breaker.probed(_PROBE_VERDICTS[report.probe], now)
+        if report.probe in _PROBE_RESULTS:
+            breaker.probed(_PROBE_RESULTS[report.probe], now)
         granted = report.probe == wire.PROBE_STEP_WANTED and breaker.take_probe(now)
         state = self._state(key, now)
         if (breaker.open, breaker.probe_at) != before:

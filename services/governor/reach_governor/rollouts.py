@@ -53,7 +53,7 @@ class Rollouts:
             self._steps = {key: self._step(key) for key in running}
             for key, (tenant, rollout) in running.items():
                 if (successor := _successor(rollout, self._steps[key])) is not None:
-                    # With etcd out of reach, the same verdict is reached again at the next tick.
+                    # With etcd out of reach, the same decision is reached again at the next tick.
                     with contextlib.suppress(ReachError):
                         await self._replace(tenant, rollout, successor)
 

@@ -1,4 +1,4 @@
-"""The governor's door: one stream per router, served only while this replica leads."""
+"""The governor's API: one stream per router, served only while this replica leads."""
 
 import asyncio
 import contextlib
@@ -23,8 +23,8 @@ from reach_governor.rollouts import Rollouts
 log = logging.getLogger(__name__)
 
 _TICK_SECONDS = 0.1
-# Counted in ticks, so that a pause of this process is not taken for the routers' silence.
-_SILENT_TICKS = 20
+# Counted in ticks, so that a pause of this process is not taken for the routers' idle timeout.
+_IDLE_TIMEOUT_TICKS = 20
 _LEARNING_TICKS = 10
 _HAND_OVER_TICKS = 10
 
@@ -78,8 +78,8 @@ class GovernorServicer:
                 continue
             self._ticks_led += 1
             for session in self._sessions:
-                session.silent_ticks += 1
-                if session.silent_ticks > _SILENT_TICKS:
+                session.idle_ticks += 1
+                if session.idle_ticks > _IDLE_TIMEOUT_TICKS:
                     self._drop(fleet, session)
             fleet.rotate(monotonic())
             if tick % 50 == 0:
@@ -114,8 +114,8 @@ class GovernorServicer:
         if session not in fleet.routers:
             fleet.join(session, monotonic())
         fleet.report(session, request, monotonic())
-        for trial in request.trials:
-            self._rollouts.report(trial)
+        for report in request.trials:
+            self._rollouts.report(report)
         self._send(fleet)
 
     def _drop(self, fleet: Fleet, session: _Session) -> None:

@@ -72,8 +72,8 @@ class ExchangeServer:
         for tick in itertools.count():
             unfit = not self._database.is_up or self._is_stranger()
             for session in list(self.sessions):
-                session.silent_ticks += 1
-                if session.silent_ticks * _TICK_SECONDS > SESSION_TIMEOUT_SECONDS or unfit:
+                session.idle_ticks += 1
+                if session.idle_ticks * _TICK_SECONDS > SESSION_TIMEOUT_SECONDS or unfit:
                     session.end()
                     self.sessions.discard(session)
                 # Another replica may have settled a key.

@@ -10,7 +10,7 @@ from time import monotonic
 from agentreach.errors import ReachError
 from agentreach.v1 import tasks_pb2 as wire
 from reach_common.identity.principals import Principal
-from reach_common.limits.shares import Share, Shares
+from reach_common.limits.shares import FairShare, Shares
 from reach_ledger.changes import Changes
 
 _MAX_WAIT_SECONDS = 60
@@ -50,7 +50,7 @@ class Watches:
 
 
 class _Watch:
-    def __init__(self, changes: Changes, share: Share, on_close: Callable[[], object]) -> None:
+    def __init__(self, changes: Changes, share: FairShare, on_close: Callable[[], object]) -> None:
         share.take()
         self._changes, self._share, self._on_close = changes, share, on_close
         self._waits: dict[int, tuple[wire.TaskWait, Callable[[], None]]] = {}

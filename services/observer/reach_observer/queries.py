@@ -1,4 +1,4 @@
-"""The four questions that the observer answers, each for one tenant. Whoever asks has checked the role."""
+"""The four queries that the observer answers, each for one tenant. Whoever asks has checked the role."""
 
 import asyncio
 import math
@@ -91,9 +91,9 @@ class Queries:
             trace_id = _event(found[0]).trace_id
             if trace_id != wanted.lower() or not rows:
                 rows = await self._hops(tenant, trace_id, wanted)
-        ended = [chain.Link(wire.Hop(call=_event(row)), row["depth"]) for row in rows[:MAX_HOPS]]
-        spans = {link.hop.call.span_id for link in ended}
-        running = [_open_link(call) for call in still_open if call.trace_id == trace_id and call.span_id not in spans]
+        ended = [chain.Node(wire.Hop(call=_event(row)), row["depth"]) for row in rows[:MAX_HOPS]]
+        spans = {node.hop.call.span_id for node in ended}
+        running = [_open_node(call) for call in still_open if call.trace_id == trace_id and call.span_id not in spans]
         # Guessing parents can take a second, for which routers' batches must not wait.
         hops = await asyncio.to_thread(chain.build, ended + running)
         return wire.TraceResponse(trace_id=trace_id, hops=hops, truncated=len(rows) > MAX_HOPS)
@@ -157,8 +157,8 @@ def _hex(stored: str) -> str:
     return stored.lower() if stored.strip("0") else ""
 
 
-def _open_link(call: OpenCall) -> chain.Link:
+def _open_node(call: OpenCall) -> chain.Node:
     same = ("source", "capability", "agent", "instance_id", "attempts", "trace_id", "msg_id", "span_id", "parent_id")
     known = wire.CallEvent(**{name: getattr(call, name) for name in same})
     known.started_at, known.seconds = time.time() - call.age_seconds, call.age_seconds
-    return chain.Link(wire.Hop(call=known, state=call.state), call.depth)
+    return chain.Node(wire.Hop(call=known, state=call.state), call.depth)

@@ -10,8 +10,8 @@ from agentreach.transport.context import split_addresses
 from agentreach.transport.replicas import Replicas
 from reach_common import dial
 from reach_common.runtime import host
-from reach_patrol.links import Links
-from reach_patrol.relay import Relay
+from reach_patrol.links import TraceLinks
+from reach_patrol.relay import AlertWebhook
 from reach_patrol.rounds import Rounds
 from reach_patrol.settings import Settings
 
@@ -23,7 +23,7 @@ async def assemble(patrol: host.Host[Settings]) -> None:
     patrol.exits.push_async_callback(routers.close)
     session = await patrol.exits.enter_async_context(dial.own_http_session(idle_seconds=0.9))
     rounds = Rounds(routers, settings.tokens, settings.patrol_seconds, settings.patrol_timeout_seconds)
-    relay = Relay(settings, session, Links(settings.console_url or "", routers, rounds.token_of))
+    relay = AlertWebhook(settings, session, TraceLinks(settings.console_url or "", routers, rounds.token_of))
     patrol.spawn(rounds.run())
     patrol.metrics += [rounds.metrics, relay.metrics]
     application = web.Application()

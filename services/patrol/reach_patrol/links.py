@@ -14,13 +14,13 @@ from reach_patrol.notifications import Alert
 log = logging.getLogger(__name__)
 
 # An alert is not held up for longer than this.
-_PATIENCE_SECONDS = 3.0
+_MAX_WAIT_SECONDS = 3.0
 # As far back as the rules look.
 _WINDOW_SECONDS = 35 * 60
 _MAX_SEARCHES = 5
 
 
-class Links:
+class TraceLinks:
     def __init__(self, console: str, routers: Replicas, token_of: Callable[[str], str | None]) -> None:
         self._console = console.rstrip("/")
         self._routers = routers
@@ -31,7 +31,7 @@ class Links:
         if not (self._console and firing):
             return ""
         try:
-            async with asyncio.timeout(_PATIENCE_SECONDS):
+            async with asyncio.timeout(_MAX_WAIT_SECONDS):
                 for alert in firing[:_MAX_SEARCHES]:
                     if trace_id := await self._trace_of(alert):
                         return f"{self._console}/#/trace/{trace_id}"
@@ -49,7 +49,7 @@ class Links:
         search = SearchRequest(
             capability=capability, agent=agent, failed=not slow, min_seconds=slow, seconds=_WINDOW_SECONDS
         )
-        found = await self._routers.call(EventsStub, "Search", search, token, _PATIENCE_SECONDS)
+        found = await self._routers.call(EventsStub, "Search", search, token, _MAX_WAIT_SECONDS)
         calls = [call for call in found.calls if version in ("", call.version)]
         # A call that reached the agent shows the cause. One that an open breaker turned away does not.
         return next((call.trace_id for call in sorted(calls, key=lambda call: not call.attempts)), "")

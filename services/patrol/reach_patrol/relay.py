@@ -1,4 +1,4 @@
-"""The door for Alertmanager. It answers 200 only once the robot has the message, so that Alertmanager retries."""
+"""The webhook for Alertmanager. It answers 200 only once the robot has the message, so that Alertmanager retries."""
 
 import asyncio
 import hmac
@@ -14,15 +14,15 @@ from prometheus_client.core import CounterMetricFamily
 from agentreach.errors import ReachError
 from agentreach.transport import dial
 from reach_common.outbound import channels
-from reach_patrol.links import Links
+from reach_patrol.links import TraceLinks
 from reach_patrol.notifications import Notification
 from reach_patrol.settings import Settings
 
 log = logging.getLogger(__name__)
 
 
-class Relay:
-    def __init__(self, settings: Settings, session: aiohttp.ClientSession, links: Links) -> None:
+class AlertWebhook:
+    def __init__(self, settings: Settings, session: aiohttp.ClientSession, links: TraceLinks) -> None:
         self._settings = settings
         self._session = session
         self._links = links

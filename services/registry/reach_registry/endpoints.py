@@ -84,12 +84,12 @@ class Endpoints:
             (URL(record.instance.agent.endpoint).origin(), egress.for_endpoint(self._cluster, tenant, record))
             for place in (_Place(source, port), _Place(None, port))
             for key, record in self._holders.get(place, {}).items()
-            if self._is_guarded(tenant := keys.tenant_of(key), record.instance.agent, caller)
+            if self._is_protected(tenant := keys.tenant_of(key), record.instance.agent, caller)
             and self._cluster.stands(record)
         }
         return any(source in found for found in await asyncio.gather(*(_reached(*each) for each in candidates)))
 
-    def _is_guarded(self, tenant: str, holder: AgentDesc, caller: Principal) -> bool:
+    def _is_protected(self, tenant: str, holder: AgentDesc, caller: Principal) -> bool:
         if tenant != caller.tenant or holder.name == caller.name:
             return tenant != caller.tenant
         policy = self._cluster.policy(tenant)

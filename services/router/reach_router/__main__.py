@@ -35,7 +35,7 @@ _LEASE_SECONDS = 10
 _HAND_BACK_SECONDS = 0.5
 
 
-class Process(service.Service[Settings]):
+class RouterProcess(service.Service[Settings]):
     adapters: Adapters
 
     def _status(self) -> dict[str, object]:
@@ -43,7 +43,7 @@ class Process(service.Service[Settings]):
         return super()._status() | {"loading_adapters": len(self.adapters.loading)}
 
 
-async def assemble(process: Process) -> None:
+async def assemble(process: RouterProcess) -> None:
     settings = process.settings
     protobuf_json.speed_up()
     adapters = process.adapters = Adapters(Secrets(settings.secrets_dir), process.etcd_cache.loaded.is_set)
@@ -85,7 +85,7 @@ async def assemble(process: Process) -> None:
     ]
     allowances = Allowances(settings)
     process.spawn(allowances.slow_streams.run())
-    attach_door = AttachServer(adapters.attachments, process.cluster, process.grpc, allowances)
+    attach_server = AttachServer(adapters.attachments, process.cluster, process.grpc, allowances)
 
     async def drain_work() -> None:
         router.call_metrics.cut_off_at = router.clock() + settings.drain_seconds
@@ -94,29 +94,29 @@ async def assemble(process: Process) -> None:
         last_moment = max(settings.drain_seconds - _HAND_BACK_SECONDS, settings.drain_seconds / 2)
         for hand_back in (tasks.give_up, pipeline.hand_back):
             asyncio.get_running_loop().call_later(last_moment, hand_back)
-        await attach_door.drain(idle, settings.drain_seconds)
+        await attach_server.drain(idle, settings.drain_seconds)
 
     process.drains.append(drain_work)
-    grpc_door = GrpcApi(pipeline, registry, record.secret, process.grpc, allowances)
+    grpc_api = GrpcApi(pipeline, registry, record.secret, process.grpc, allowances)
     PingServicer(process.cluster, router.table, process.grpc)
     process.grpc_services += ["agentreach.v1.Reach", "agentreach.v1.Registry", "agentreach.v1.Tasks"]
     process.grpc_services.append("agentreach.v1.Events")
     add_RouterHealthServicer_to_server(HealthServicer(router), process.grpc)  # type: ignore[arg-type]
     process.grpc_services.append("agentreach.v1.RouterHealth")
-    http_door = HttpApi(pipeline, registry, record.secret, allowances)
+    http_api = HttpApi(pipeline, registry, record.secret, allowances)
     application = web.Application()
-    application.add_routes(http_routes(process, router, http_door))
-    runner = await process.serve_http(application, settings.http, http_door.shortcut)
-    process.drains.append(lambda: grpc_door.drain(settings.drain_seconds))
-    process.drains.append(lambda: http_door.drain(runner, settings.drain_seconds))
+    application.add_routes(http_routes(process, router, http_api))
+    runner = await process.serve_http(application, settings.http, http_api.shortcut)
+    process.drains.append(lambda: grpc_api.drain(settings.drain_seconds))
+    process.drains.append(lambda: http_api.drain(runner, settings.drain_seconds))
 
 
-def http_routes(process: service.Service[Settings], router: Router, door: HttpApi) -> list[web.RouteDef]:
-    return [*process.health_routes(), *ApprovalPage(router).routes(), *door.routes()]
+def http_routes(process: service.Service[Settings], router: Router, api: HttpApi) -> list[web.RouteDef]:
+    return [*process.health_routes(), *ApprovalPage(router).routes(), *api.routes()]
 
 
 def main(argv: Sequence[str] | None = None) -> None:
-    host.main("router", Settings, Process, assemble, argv)
+    host.main("router", Settings, RouterProcess, assemble, argv)
 
 
 if __name__ == "__main__":

@@ -34,7 +34,7 @@ _CODES = {
 }
 # A proxy says with these that it got no answer, and the agent behind it may still be at work. 52x are Cloudflare's.
 _PROXY_STATUSES = {502, 504, 520, 522, 524}
-# The codes that mean "could not be served", for which a fallback may stand in.
+# The codes that mean "could not be served", for which a fallback may be used.
 UNSERVED = {"NO_INSTANCE", "BREAKER_OPEN", "OVERLOADED", "UNAVAILABLE", "RATE_LIMITED", "TIMEOUT", "AGENT_ERROR"}
 
 

@@ -1,4 +1,4 @@
-"""The router's slow chores: judging lapsed leases, and forgetting what is long gone."""
+"""The router's periodic maintenance: judging expired leases, and forgetting what is long gone."""
 
 import asyncio
 import itertools

@@ -29,7 +29,7 @@ class Settings(ServiceSettings):
     max_stream_seconds: float = Field(0, ge=0)
     """Asks SDK callers to dial again within this time, so that a load balancer can move them. 0 never does."""
     public_url: str = Field("", pattern="^(https?://.+)?$")
-    """Where people reach the HTTP door, for the links in approval requests."""
+    """Where people reach the HTTP API, for the links in approval requests."""
     secrets_dir: Path | None = None
     """Holds the secrets that policy names, each as the file TENANT/NAME."""
     max_hops: int = Field(16, ge=1)

@@ -26,11 +26,11 @@ def inventory(
 
     from reach_cli.render import layout, sheets
     from reach_cli.survey import surveying
-    from reach_cli.survey.inventory import Row, rows
+    from reach_cli.survey.inventory import InventoryRow, rows
 
     survey = surveying.take(connection, window.seconds(since))
     found = [dataclasses.asdict(row) for row in rows(survey)]
-    names = [field.name for field in dataclasses.fields(Row)]
+    names = [field.name for field in dataclasses.fields(InventoryRow)]
     cells = [["" if value is None else " ".join(str(value).split()) for value in row.values()] for row in found]
     if as_json:
         output.as_json({"rows": found, "seconds": survey.seconds, "unobserved": survey.unobserved or None})

@@ -22,7 +22,7 @@ def settle(
     ],
     as_json: AsJson = False,
 ) -> None:
-    """End the alarm after etcd came back empty or older."""
+    """Choose which tokens and policy to keep after etcd came back empty or older."""
     with connection.control() as control:
         control.settle(keep_running=keep == "running")
     if as_json:

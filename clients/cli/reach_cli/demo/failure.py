@@ -6,7 +6,7 @@ import contextlib
 from agentreach import ReachError
 from agentreach.events import Events
 from agentreach.v1.events_pb2 import TraceResponse
-from reach_cli.demo.shop import ORDER, PATIENCE_SECONDS, Shop, expect, say
+from reach_cli.demo.shop import MAX_WAIT_SECONDS, ORDER, Shop, expect, say
 from reach_cli.render import output, traces
 
 
@@ -19,12 +19,12 @@ async def failure(shop: Shop) -> None:
     say(f"$ reach trace {reply.trace_id}")
     found = TraceResponse()
     with Events(context=shop.stack.context) as events:
-        async with asyncio.timeout(PATIENCE_SECONDS):
+        async with asyncio.timeout(MAX_WAIT_SECONDS):
             while sum(not hop.state for hop in found.hops) < 2:
                 await asyncio.sleep(0.1)
                 with contextlib.suppress(ReachError):
                     found = await asyncio.to_thread(events.trace, reply.trace_id)
     output.line()
     traces.draw(found)
-    blamed = [hop.call.capability for hop in found.hops if hop.at_fault]
-    expect(blamed == ["check-inventory"], "the trace to name check-inventory")
+    at_fault = [hop.call.capability for hop in found.hops if hop.at_fault]
+    expect(at_fault == ["check-inventory"], "the trace to name check-inventory")

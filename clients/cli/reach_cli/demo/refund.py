@@ -1,4 +1,4 @@
-"""The demo's step with a person in it, and the webhook that stands in for their chat."""
+"""The demo's step with a person in it, and a webhook in place of their chat."""
 
 import asyncio
 import contextlib
@@ -10,7 +10,7 @@ import aiohttp
 from aiohttp import web
 
 from agentreach import ApprovalPending
-from reach_cli.demo.shop import PATIENCE_SECONDS, NotShown, Shop, expect, say
+from reach_cli.demo.shop import MAX_WAIT_SECONDS, NotShown, Shop, expect, say
 
 _RULE = {"channel": "risk-desk", "when": "amount > `500`", "expires": "24h"}
 _SMALL, _LARGE = {"order": "O-1", "amount": 40}, {"order": "O-2", "amount": 900}
@@ -24,7 +24,7 @@ async def refund(shop: Shop) -> None:
     def payments() -> list[str]:
         return [line for line in agent.log.read_text().splitlines() if line.startswith("paid ")]
 
-    async with _webhook() as (url, notices), asyncio.timeout(PATIENCE_SECONDS):
+    async with _webhook() as (url, notices), asyncio.timeout(MAX_WAIT_SECONDS):
         channels = {"risk-desk": {"type": "webhook", "url": url}}
         await shop.stack.apply({"channels": channels, "capabilities": {"refund": {"approval": _RULE}}})
         say(f"{json.dumps(_SMALL)} passes: {json.dumps((await shop.client.call('refund', _SMALL)).payload)}")

@@ -13,7 +13,7 @@ from reach_cli.render import output
 
 EXAMPLES = Path(examples.__file__).parent
 ORDER = {"sku": "A-1", "quantity": 2}
-PATIENCE_SECONDS = 30
+MAX_WAIT_SECONDS = 30
 
 
 class NotShown(Exception):
@@ -55,7 +55,7 @@ class Shop:
             REACH_TOKEN=await self.stack.create_token(agent, **scopes),
         )
         await process.start()
-        async with asyncio.timeout(PATIENCE_SECONDS):
+        async with asyncio.timeout(MAX_WAIT_SECONDS):
             while not (new := await self._unknown_instances()):
                 expect(process.pid, f"{script} to register, but it said: {process.log.read_text()[-500:]}")
                 await asyncio.sleep(0.02)

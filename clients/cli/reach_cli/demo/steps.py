@@ -8,7 +8,7 @@ from time import monotonic
 from typing import Any
 
 from reach_cli.demo.refund import refund
-from reach_cli.demo.shop import ORDER, PATIENCE_SECONDS, Shop, expect, say
+from reach_cli.demo.shop import MAX_WAIT_SECONDS, ORDER, Shop, expect, say
 
 _ORDERS = 200
 
@@ -69,7 +69,7 @@ async def crash(shop: Shop) -> None:
                 say(f"kill -9 on instance {victim}")
             answers.append(await shop.order())
 
-    await asyncio.gather(*(keep_ordering(killer=not lane) for lane in range(4)))
+    await asyncio.gather(*(keep_ordering(killer=not worker) for worker in range(4)))
     confirmed = sum(answer["status"] == "confirmed" for answer in answers)
     say(f"around the kill, {confirmed} of {len(answers)} orders confirmed: {_by_instance(answers)}")
     expect(confirmed == _ORDERS, "every order to be confirmed")
@@ -92,7 +92,7 @@ STEPS: list[Callable[[Shop], Awaitable[None]]] = [cast, call, stream, split, cra
 
 async def _order_until(shop: Shop, outcome: str) -> Counter[str]:
     seen: Counter[str] = Counter()
-    deadline = monotonic() + PATIENCE_SECONDS
+    deadline = monotonic() + MAX_WAIT_SECONDS
     while not seen[outcome] and monotonic() < deadline:
         await asyncio.sleep(0.1)
         seen[_outcome(await shop.order())] += 1

@@ -54,12 +54,12 @@ class DevStack(Stack):
             if monotonic() - started > _STEADY_SECONDS:
                 pause = _FIRST_PAUSE_SECONDS
             self._list_processes()
-            ending = f"was ended by signal {-status}" if status < 0 else f"exited with status {status}"
+            how = f"was ended by signal {-status}" if status < 0 else f"exited with status {status}"
             if process.name == "embedder" and (status > 0 or pause == _LONGEST_PAUSE_SECONDS):
                 # It cannot load its model, and the rest works without it.
-                output.note(f"embedder {ending}; descriptions are matched by wording alone. See {process.log}")
+                output.note(f"embedder {how}; descriptions are matched by wording alone. See {process.log}")
                 return
-            output.note(f"{process.name} {ending}; restarting it in {pause:g} s. See {process.log}")
+            output.note(f"{process.name} {how}; restarting it in {pause:g} s. See {process.log}")
             await asyncio.sleep(pause)
             pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
             await process.start(wait=False)

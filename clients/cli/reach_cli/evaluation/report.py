@@ -6,7 +6,7 @@ from typing import Any
 from agentreach import ReachError, SyncClient
 from reach_cli.evaluation import scoring
 from reach_cli.evaluation.cases import Case
-from reach_cli.evaluation.scoring import Answer, Score
+from reach_cli.evaluation.scoring import Prediction, Score
 from reach_cli.render import output
 
 _MISTAKES_SHOWN = 10
@@ -19,7 +19,7 @@ def evaluate(client: SyncClient, cases: list[Case], max_misroute: float, as_json
         raise ReachError("UNMATCHED", "no request had a candidate: does an agent that you may call have a description?")
     now, scores = scoring.score(answers), [scoring.score(answers, each) for each in scoring.THRESHOLDS]
     suggested = scoring.suggest(now, scores, max_misroute)
-    wrong = sorted((each for each in answers if each.verdict() != "right"), key=lambda each: -each.confidence)
+    wrong = sorted((each for each in answers if each.outcome() != "right"), key=lambda each: -each.confidence)
     mistakes = [_mistake(answer) for answer in wrong]
     _note_doubts(answers)
     if as_json:
@@ -32,21 +32,21 @@ def evaluate(client: SyncClient, cases: list[Case], max_misroute: float, as_json
         _print_advice(scores, suggested, max_misroute)
 
 
-def _ask(client: SyncClient, case: Case) -> Answer:
+def _ask(client: SyncClient, case: Case) -> Prediction:
     try:
-        return Answer(case, client.route(description=case.text).candidates, routed=True)
+        return Prediction(case, client.route(description=case.text).candidates, routed=True)
     except ReachError as error:
         if error.code not in ("AMBIGUOUS", "UNMATCHED"):
             raise ReachError(error.code, f"at line {case.line}: {error.message}") from None
-        return Answer(case, error.candidates, routed=False)
+        return Prediction(case, error.candidates, routed=False)
 
 
-def _mistake(answer: Answer) -> dict[str, Any]:
+def _mistake(answer: Prediction) -> dict[str, Any]:
     case = answer.case
     leaders = (each.agent if case.agent else each.capability for each in answer.candidates)
     return {
         "line": case.line,
-        "verdict": answer.verdict(),
+        "verdict": answer.outcome(),
         "expected": case.expected or None,
         "leader": next(leaders, None),
         "confidence": answer.confidence,
@@ -54,7 +54,7 @@ def _mistake(answer: Answer) -> dict[str, Any]:
     }
 
 
-def _note_doubts(answers: list[Answer]) -> None:
+def _note_doubts(answers: list[Prediction]) -> None:
     seen = {name for answer in answers for each in answer.candidates for name in (each.agent, each.capability)}
     if unseen := sorted({answer.case.expected for answer in answers} - seen - {""}):
         output.note(f"reach: never a candidate, so perhaps misspelt or not running: {', '.join(unseen):.300}")

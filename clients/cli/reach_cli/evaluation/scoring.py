@@ -12,7 +12,7 @@ THRESHOLDS = [step / 20 for step in range(1, 21)]
 
 
 @dataclass(frozen=True, slots=True)
-class Answer:
+class Prediction:
     case: Case
     candidates: Sequence[Candidate]
     routed: bool
@@ -34,7 +34,7 @@ class Answer:
             and case.capability in ("", candidate.capability)
         )
 
-    def verdict(self, threshold: float | None = None) -> str:
+    def outcome(self, threshold: float | None = None) -> str:
         """right, misrouted or missed: as the router decided, or as it would under a threshold."""
         if self.routed if threshold is None else self.confidence >= threshold:
             return "right" if self.leader_is_right else "misrouted"
@@ -51,9 +51,9 @@ class Score:
     missed: float
 
 
-def score(answers: Sequence[Answer], threshold: float | None = None) -> Score:
-    verdicts = [answer.verdict(threshold) for answer in answers]
-    return Score(threshold, *(verdicts.count(kind) / len(verdicts) for kind in ("right", "misrouted", "missed")))
+def score(answers: Sequence[Prediction], threshold: float | None = None) -> Score:
+    outcomes = [answer.outcome(threshold) for answer in answers]
+    return Score(threshold, *(outcomes.count(kind) / len(outcomes) for kind in ("right", "misrouted", "missed")))
 
 
 def suggest(now: Score, scores: Sequence[Score], max_misroute: float) -> Score | None:

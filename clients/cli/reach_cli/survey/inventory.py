@@ -9,7 +9,7 @@ from reach_cli.survey.model import Survey
 
 
 @dataclass(frozen=True)
-class Row:
+class InventoryRow:
     source: str
     target: str
     capability: str
@@ -22,7 +22,7 @@ class Row:
     trigger: str
 
 
-def rows(survey: Survey) -> list[Row]:
+def rows(survey: Survey) -> list[InventoryRow]:
     """One for each source, target and capability, the busiest first. What nobody called has no source."""
     systems = {system.name for system in survey.policy.systems}
     capabilities = {*survey.offers, *survey.traffic, *survey.policy.capabilities}
@@ -30,12 +30,12 @@ def rows(survey: Survey) -> list[Row]:
     return sorted(found, key=lambda row: (-(row.calls or 0), row.capability, row.source, row.target))
 
 
-def _rows_of(capability: str, survey: Survey, systems: set[str]) -> Iterator[Row]:
+def _rows_of(capability: str, survey: Survey, systems: set[str]) -> Iterator[InventoryRow]:
     rules = survey.rules(capability)
     if rules.forward_to:
         # Its calls are counted under the capability that serves them.
         serving = survey.policy.chain(capability)[-1]
-        yield Row("", serving, capability, "forward", "", None, None, rules.impact, rules.trigger)
+        yield InventoryRow("", serving, capability, "forward", "", None, None, rules.impact, rules.trigger)
         return
     channel = rules.question.channel if rules.question else rules.notify
     offered: defaultdict[str, set[str]] = defaultdict(set, {channel: set()} if channel else {})
@@ -58,4 +58,4 @@ def _rows_of(capability: str, survey: Survey, systems: set[str]) -> Iterator[Row
         calls = None if survey.unobserved else sum(flow.calls for flow in flows)
         failures = None if survey.unobserved else sum(flow.failures for flow in flows)
         protocol = ", ".join(sorted(protocols))
-        yield Row(source, target, capability, kind, protocol, calls, failures, rules.impact, rules.trigger)
+        yield InventoryRow(source, target, capability, kind, protocol, calls, failures, rules.impact, rules.trigger)

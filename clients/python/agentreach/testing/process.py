@@ -101,7 +101,7 @@ class Process:
 
     async def wait(self) -> int:
         """Its exit status."""
-        return 0 if self._child is None else await asyncio.wrap_future(self._child.ending)
+        return 0 if self._child is None else await asyncio.wrap_future(self._child.exit_status)
 
     async def kill(self) -> None:
         self.send_signal(signal.SIGKILL)
@@ -134,7 +134,7 @@ class _Child(subprocess.Popen[bytes]):
             # Ctrl-C must reach only the parent, which then stops its children in order.
             start_new_session=True,
         )
-        self.ending: concurrent.futures.Future[int] = concurrent.futures.Future()
+        self.exit_status: concurrent.futures.Future[int] = concurrent.futures.Future()
         # A waiter that gives up must not cancel it for the others.
-        self.ending.set_running_or_notify_cancel()
-        threading.Thread(target=lambda: self.ending.set_result(self.wait()), daemon=True).start()
+        self.exit_status.set_running_or_notify_cancel()
+        threading.Thread(target=lambda: self.exit_status.set_result(self.wait()), daemon=True).start()

@@ -35,7 +35,7 @@ class Stack:
     its own. `ports` fixes ports by process and setting, as in `{"router-1.http": 7480}`, and `settings`
     gives every service REACH_* settings, as in `{"max_hops": 4}`. `embedder` adds the local model, which
     needs the semantic extra; the stack starts without waiting for it, and `embedded` waits. `gateways`
-    adds the MCP and A2A doors, which need the gateway extra. `observers` adds the event store and the
+    adds the MCP and A2A APIs, which need the gateway extra. `observers` adds the event store and the
     console, which need the observer extra. `patrol` pings the default tenant's instances.
     `tls` puts mutual TLS on every link, with `certificates` that the trustme package makes.
     """
@@ -91,11 +91,11 @@ class Stack:
             embeddings["embeddings_key"] = secrets.token_urlsafe(32)
             embeddings["embeddings_url"] = f"{self._url(self._plan('embedder', 'embedder', **embeddings).address)}/v1"
         names = [f"router-{number + 1}" for number in range(routers)]
-        doors = [self._address(name, "http") for name in names]
-        self.http = [self._url(door) for door in doors]
+        http_addresses = [self._address(name, "http") for name in names]
+        self.http = [self._url(http) for http in http_addresses]
         self.routers = [
-            self._plan("router", name, http=door, registry=self.registry, **embeddings).address
-            for name, door in zip(names, doors, strict=True)
+            self._plan("router", name, http=http, registry=self.registry, **embeddings).address
+            for name, http in zip(names, http_addresses, strict=True)
         ]
         self.gateways = [
             self._url(self._plan("gateway", name, routers=",".join(self.routers)).address)
@@ -271,7 +271,7 @@ class Stack:
             name,
             [sys.executable, "-m", f"reach_{service}"],
             self._log(name),
-            # A module in the user's working folder must not stand in for one that the service imports.
+            # A module in the user's working folder must not replace one that the service imports.
             environment={"PYTHONSAFEPATH": "1"} | self._settings | variables,
             address=listen,
             ready_url=f"{self._url(ops)}/readyz",
@@ -282,7 +282,7 @@ class Stack:
         return process
 
     def _name_unannounced_ports(self) -> None:
-        """The address rules learn all other ports through etcd, which these services do not use."""
+        """The egress policy learns all other ports through etcd, which these services do not use."""
         silent = [each for name, each in self.processes.items() if name.startswith(("gateway", "embedder", "patrol"))]
         ports = ",".join(f"{each.address},{each.environment['REACH_OPS']}" for each in silent)
         for process in self.processes.values():

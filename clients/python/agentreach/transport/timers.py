@@ -1,4 +1,4 @@
-"""Timers cheap enough to give one to every call: alarms due in the same tick share a loop timer."""
+"""Timers cheap enough to give one to every call: those due in the same tick share a loop timer."""
 
 import asyncio
 from collections.abc import Callable
@@ -10,13 +10,13 @@ _TICKS_PER_SECOND = 200
 
 class Timer(Protocol):
     tick: int
-    """Owned by TimerWheel. Starts at 0, which means that no alarm is set."""
+    """Owned by TimerWheel. Starts at 0, which means that no timer is set."""
 
     def on_timeout(self) -> None: ...
 
 
 class TimerWheel:
-    """Each sleeper has at most one alarm, which rings a few milliseconds late and never early."""
+    """Each object has at most one timer, which fires a few milliseconds late and never early."""
 
     def __init__(self, clock: Callable[[], float] = monotonic) -> None:
         self._clock = clock
@@ -46,7 +46,7 @@ class TimerWheel:
                 del self._ticks[tick]
 
     def _fire(self, tick: int) -> None:
-        # One sleeper's waking may clear the alarm of another, or set a new one.
+        # One object's timeout may clear the timer of another, or set a new one.
         while tick in self._ticks:
             timer = next(iter(self._ticks[tick][0]))
             self.clear(timer)

@@ -187,7 +187,7 @@ class AdminServicer:
         raise NotImplementedError('Method not implemented!')
 
     def Settle(self, request, context):
-        """Ends the alarm that is raised when etcd comes back empty or older.
+        """Chooses which records to keep after etcd came back empty or older.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -49,7 +49,7 @@ class AdminStub:
     ListRollouts: _grpc.UnaryUnaryMultiCallable[_admin_pb2.ListRolloutsRequest, _admin_pb2.ListRolloutsResponse]
     EndRollout: _grpc.UnaryUnaryMultiCallable[_admin_pb2.EndRolloutRequest, _admin_pb2.EndRolloutResponse]
     Settle: _grpc.UnaryUnaryMultiCallable[_admin_pb2.SettleRequest, _admin_pb2.SettleResponse]
-    """Ends the alarm that is raised when etcd comes back empty or older."""
+    """Chooses which records to keep after etcd came back empty or older."""
     ListAudit: _grpc.UnaryUnaryMultiCallable[_admin_pb2.ListAuditRequest, _admin_pb2.ListAuditResponse]
     """The changes made here. Tasks.ListTaskAudit has those made in the ledger."""
 
@@ -74,7 +74,7 @@ class AdminAsyncStub(AdminStub):
     ListRollouts: _aio.UnaryUnaryMultiCallable[_admin_pb2.ListRolloutsRequest, _admin_pb2.ListRolloutsResponse]  # type: ignore[assignment]
     EndRollout: _aio.UnaryUnaryMultiCallable[_admin_pb2.EndRolloutRequest, _admin_pb2.EndRolloutResponse]  # type: ignore[assignment]
     Settle: _aio.UnaryUnaryMultiCallable[_admin_pb2.SettleRequest, _admin_pb2.SettleResponse]  # type: ignore[assignment]
-    """Ends the alarm that is raised when etcd comes back empty or older."""
+    """Chooses which records to keep after etcd came back empty or older."""
     ListAudit: _aio.UnaryUnaryMultiCallable[_admin_pb2.ListAuditRequest, _admin_pb2.ListAuditResponse]  # type: ignore[assignment]
     """The changes made here. Tasks.ListTaskAudit has those made in the ledger."""
 
@@ -174,7 +174,7 @@ class AdminServicer(metaclass=_abc_1.ABCMeta):
         request: _admin_pb2.SettleRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_admin_pb2.SettleResponse, _abc.Awaitable[_admin_pb2.SettleResponse]]:
-        """Ends the alarm that is raised when etcd comes back empty or older."""
+        """Chooses which records to keep after etcd came back empty or older."""
 
     @_abc_1.abstractmethod
     def ListAudit(

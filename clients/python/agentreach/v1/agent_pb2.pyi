@@ -94,7 +94,7 @@ class AgentDesc(_message.Message):
     weight: _builtins.int
     """This instance's share among those of its version. By default 1."""
     timeout_seconds: _builtins.float
-    """The longest silence of an attempt, where policy sets none."""
+    """The idle timeout of an attempt, where policy sets none."""
     max_concurrency: _builtins.int
     """Calls at once on this instance, over all routers. By default no limit."""
     heartbeat_seconds: _builtins.float

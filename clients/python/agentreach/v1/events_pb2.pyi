@@ -129,7 +129,7 @@ class Flow(_message.Message):
     p95_seconds: _builtins.float
     p99_seconds: _builtins.float
     silence_p95_seconds: _builtins.float
-    """Of the longest silence in each call, which is what the attempt timeout limits."""
+    """Of the longest idle period in each call, which is what the attempt timeout limits."""
     silence_p99_seconds: _builtins.float
     queued_seconds: _builtins.float
     """Summed over the calls: time spent waiting for limits, and in agents."""

@@ -27,7 +27,7 @@ class _WaitEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Wait.ValueType],
     WAIT_UNSPECIFIED: _Wait.ValueType  # 0
     WAIT_NOTHING: _Wait.ValueType  # 1
     WAIT_NESTED_CALL: _Wait.ValueType  # 2
-    """From an agent to its router only. Silence meanwhile is not held against the agent."""
+    """From an agent to its router only. The agent's idle timeout does not run meanwhile."""
     WAIT_APPROVAL: _Wait.ValueType  # 3
     """The idle timeout is suspended meanwhile, on every hop."""
 
@@ -37,7 +37,7 @@ class Wait(_Wait, metaclass=_WaitEnumTypeWrapper):
 WAIT_UNSPECIFIED: Wait.ValueType  # 0
 WAIT_NOTHING: Wait.ValueType  # 1
 WAIT_NESTED_CALL: Wait.ValueType  # 2
-"""From an agent to its router only. Silence meanwhile is not held against the agent."""
+"""From an agent to its router only. The agent's idle timeout does not run meanwhile."""
 WAIT_APPROVAL: Wait.ValueType  # 3
 """The idle timeout is suspended meanwhile, on every hop."""
 Global___Wait: _TypeAlias = Wait  # noqa: Y015
@@ -269,7 +269,7 @@ Global___GoAway: _TypeAlias = GoAway  # noqa: Y015
 
 @_typing.final
 class End(_message.Message):
-    """The one ending of a call."""
+    """The final result of a call, sent once."""
 
     DESCRIPTOR: _descriptor.Descriptor
 

@@ -280,7 +280,7 @@ class BreakerReport(_message.Message):
     successes: _builtins.int
     failures: _builtins.int
     tripped: _builtins.bool
-    """The router opened its own breaker, and wants the fleet's verdict."""
+    """The router opened its own breaker, and wants the fleet's decision."""
     open_for_seconds: _builtins.float
     """The breaker was already open when the router reached this governor, and stays so this long."""
     probe: Global___ProbeStep.ValueType

@@ -374,7 +374,7 @@ class TaskRecord(_message.Message):
     """A person has been shown the stored payload, so no mapping may change it any more."""
     attended: _builtins.bool
     """It only asks a person, for a call that waits at its router and goes on there. It is never dispatched: an
-    approval completes it. It belongs to the stream that last submitted it, and is withdrawn if that lapses.
+    approval completes it. It belongs to the stream that last submitted it, and is withdrawn if that expires.
     """
     deferrals: _builtins.int
     """Counts the tries after which it alone had to wait. Each makes the next pause longer."""

@@ -48,7 +48,7 @@ class LedgerServicer:
 
     def Exchange(self, request_iterator, context):
         """One long stream per router. Needs the secret that the ledger publishes in etcd.
-        What a router has claimed or is running belongs to the stream, and lapses soon after it breaks.
+        What a router has claimed or is running belongs to the stream, and is released soon after it breaks.
         Every operation may be sent again on the next stream.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)

@@ -35,7 +35,7 @@ class LedgerStub:
     def __new__(cls, channel: _aio.Channel) -> LedgerAsyncStub: ...
     Exchange: _grpc.StreamStreamMultiCallable[_ledger_pb2.ExchangeRequest, _ledger_pb2.ExchangeResponse]
     """One long stream per router. Needs the secret that the ledger publishes in etcd.
-    What a router has claimed or is running belongs to the stream, and lapses soon after it breaks.
+    What a router has claimed or is running belongs to the stream, and is released soon after it breaks.
     Every operation may be sent again on the next stream.
     """
 
@@ -46,7 +46,7 @@ class LedgerAsyncStub(LedgerStub):
     def __init__(self, channel: _aio.Channel) -> None: ...
     Exchange: _aio.StreamStreamMultiCallable[_ledger_pb2.ExchangeRequest, _ledger_pb2.ExchangeResponse]  # type: ignore[assignment]
     """One long stream per router. Needs the secret that the ledger publishes in etcd.
-    What a router has claimed or is running belongs to the stream, and lapses soon after it breaks.
+    What a router has claimed or is running belongs to the stream, and is released soon after it breaks.
     Every operation may be sent again on the next stream.
     """
 
@@ -60,7 +60,7 @@ class LedgerServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_ledger_pb2.ExchangeResponse], _abc.AsyncIterator[_ledger_pb2.ExchangeResponse]]:
         """One long stream per router. Needs the secret that the ledger publishes in etcd.
-        What a router has claimed or is running belongs to the stream, and lapses soon after it breaks.
+        What a router has claimed or is running belongs to the stream, and is released soon after it breaks.
         Every operation may be sent again on the next stream.
         """
 

@@ -26,7 +26,7 @@ if _version_not_supported:
 
 
 class ReachStub:
-    """The routers' door for callers. Needs the metadata `authorization: Bearer TOKEN`.
+    """The routers' API for callers. Needs the metadata `authorization: Bearer TOKEN`.
     """
 
     def __init__(self, channel):
@@ -63,7 +63,7 @@ class ReachStub:
 
 
 class ReachServicer:
-    """The routers' door for callers. Needs the metadata `authorization: Bearer TOKEN`.
+    """The routers' API for callers. Needs the metadata `authorization: Bearer TOKEN`.
     """
 
     def Send(self, request_iterator, context):
@@ -139,7 +139,7 @@ def add_ReachServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class Reach:
-    """The routers' door for callers. Needs the metadata `authorization: Bearer TOKEN`.
+    """The routers' API for callers. Needs the metadata `authorization: Bearer TOKEN`.
     """
 
     @staticmethod

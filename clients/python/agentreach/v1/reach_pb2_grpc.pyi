@@ -27,7 +27,7 @@ GRPC_GENERATED_VERSION: str
 GRPC_VERSION: str
 
 class ReachStub:
-    """The routers' door for callers. Needs the metadata `authorization: Bearer TOKEN`."""
+    """The routers' API for callers. Needs the metadata `authorization: Bearer TOKEN`."""
 
     @_typing.overload
     def __new__(cls, channel: _grpc.Channel) -> _Self: ...
@@ -48,7 +48,7 @@ class ReachStub:
 
 @_typing.type_check_only
 class ReachAsyncStub(ReachStub):
-    """The routers' door for callers. Needs the metadata `authorization: Bearer TOKEN`."""
+    """The routers' API for callers. Needs the metadata `authorization: Bearer TOKEN`."""
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     Send: _aio.StreamStreamMultiCallable[_reach_pb2.SendRequest, _reach_pb2.SendResponse]  # type: ignore[assignment]
@@ -65,7 +65,7 @@ class ReachAsyncStub(ReachStub):
     """
 
 class ReachServicer(metaclass=_abc_1.ABCMeta):
-    """The routers' door for callers. Needs the metadata `authorization: Bearer TOKEN`."""
+    """The routers' API for callers. Needs the metadata `authorization: Bearer TOKEN`."""
 
     @_abc_1.abstractmethod
     def Send(

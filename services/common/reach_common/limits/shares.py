@@ -26,16 +26,16 @@ class Shares:
         self.limit, self.what, self.setting = limit, what, setting
         self.used = 0
         self._tenants: dict[str, _Tally] = {}
-        self._callers: dict[tuple[str, str], Share] = {}
+        self._callers: dict[tuple[str, str], FairShare] = {}
 
-    def of(self, caller: Principal) -> "Share":
+    def of(self, caller: Principal) -> "FairShare":
         """All tokens of one name have one share."""
         if (share := self._callers.get(key := (caller.tenant, caller.name))) is None:
-            share = self._callers[key] = Share(self, self._tenants.setdefault(caller.tenant, _Tally()), caller.name)
+            share = self._callers[key] = FairShare(self, self._tenants.setdefault(caller.tenant, _Tally()), caller.name)
         return share
 
 
-class Share:
+class FairShare:
     __slots__ = ("_name", "_tenant", "_whole", "used")
 
     def __init__(self, whole: Shares, tenant: _Tally, name: str) -> None:

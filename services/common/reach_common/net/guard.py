@@ -1,4 +1,4 @@
-"""Applies this process's address rules to what is about to be dialled."""
+"""Applies this process's egress policy to what is about to be dialled."""
 
 import asyncio
 import contextlib

@@ -36,7 +36,7 @@ def split(rollout: Rollout, versions: Collection[str] = ()) -> list[Share]:
     baseline = [Share(agent=each.agent or None, version=each.version, weight=each.weight) for each in rollout.baseline]
     replaced = [share for share in baseline if share.weight]
     total = sum(share.weight for share in replaced)
-    # Until the last step has passed, the old versions keep a trace of weight, and so stand in if the new one fails.
+    # Until the last step has passed, the old versions keep a trace of weight, and so take over if the new one fails.
     least = _TRACE if rollout.state == ROLLOUT_STATE_RUNNING else 0
     own = [
         share.model_copy(update={"weight": max(least, round((100 - new) * share.weight / total, 9))})

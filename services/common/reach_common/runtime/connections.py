@@ -23,7 +23,7 @@ class Wait(Enum):
 
 
 # In multiples of --slow-client-seconds. Socket buffers hide a reader's steps, and proxies keep idle connections.
-PATIENCE = {Wait.FIRST_REQUEST: 1, Wait.BODY: 1, Wait.READER: 4, Wait.NEXT_REQUEST: 8}
+TIMEOUT_FACTORS = {Wait.FIRST_REQUEST: 1, Wait.BODY: 1, Wait.READER: 4, Wait.NEXT_REQUEST: 8}
 # The second part changes whenever the client gets on.
 Waiting = tuple[Wait, Hashable]
 
@@ -66,7 +66,7 @@ class Watched(asyncio.Protocol):
 
 
 class Connections:
-    """Beyond `limit`, or half of the files that the process may open, idle ones get no patience."""
+    """Beyond `limit`, or half of the files that the process may open, idle ones are closed at once."""
 
     def __init__(self, limit: int, seconds: float) -> None:
         _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
@@ -92,7 +92,7 @@ class Connections:
                 elif waiting is not None and excess > 0 and waiting[0] in (Wait.FIRST_REQUEST, Wait.NEXT_REQUEST):
                     excess -= 1
                     connection.give_up(waiting[0])
-                elif waiting is not None and now - since >= PATIENCE[waiting[0]] * self.seconds:
+                elif waiting is not None and now - since >= TIMEOUT_FACTORS[waiting[0]] * self.seconds:
                     connection.give_up(waiting[0])
 
 

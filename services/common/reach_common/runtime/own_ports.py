@@ -1,4 +1,4 @@
-"""Keeps the address rules told of the ports on which the deployment itself listens."""
+"""Tells the egress policy of the ports on which the deployment itself listens."""
 
 import asyncio
 import contextlib

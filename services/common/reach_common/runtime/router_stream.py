@@ -20,7 +20,7 @@ class RouterStream(Generic[Response]):
         self.outgoing = [greeting]
         self.wake = asyncio.Event()
         # The service counts them, and each request starts the count again.
-        self.silent_ticks = 0
+        self.idle_ticks = 0
         self.ended = False
 
     def end(self) -> None:
@@ -45,7 +45,7 @@ class RouterStream(Generic[Response]):
         try:
             with contextlib.suppress(grpc.aio.BaseError):
                 while isinstance(request := await context.read(), Message) and not self.ended:
-                    self.silent_ticks = 0
+                    self.idle_ticks = 0
                     receive(request)
         finally:
             self.end()

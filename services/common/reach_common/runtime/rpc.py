@@ -15,7 +15,7 @@ Rpc = Callable[[Any, Any, dial.ServerContext], Awaitable[Any]]
 def rpc(role: str | None = None) -> Callable[[Method], Rpc]:
     """Gives the method the token's principal in place of the context, and sends its errors."""
 
-    def guard(method: Method) -> Rpc:
+    def decorate(method: Method) -> Rpc:
         @functools.wraps(method)
         async def rpc(self: Any, request: Any, context: dial.ServerContext) -> Any:
             try:
@@ -28,4 +28,4 @@ def rpc(role: str | None = None) -> Callable[[Method], Rpc]:
 
         return rpc
 
-    return guard
+    return decorate

@@ -73,14 +73,14 @@ class Service(Host[S]):
         health_pb2_grpc.add_HealthServicer_to_server(status, self.grpc)
         listed = [*self.grpc_services, health.SERVICE_NAME, reflection.SERVICE_NAME]
         reflection.enable_server_reflection(listed, self.grpc)
-        self._guard_own_ports()
+        self._protect_own_ports()
         self.spawn(self.etcd_cache.run())
         self.spawn(self._publish_health(status))
         await self.grpc.start()
         self.exits.push_async_callback(self.grpc.stop, 0.5)
         await super()._start()
 
-    def _guard_own_ports(self) -> None:
+    def _protect_own_ports(self) -> None:
         """Tells the other services this one's ports, and learns theirs."""
         given = [*self.addresses, *self.settings.etcd_addresses(), *split_addresses(self.settings.own_addresses or "")]
         self.spawn(OwnPorts(given, self.etcd, self.etcd_cache).run())

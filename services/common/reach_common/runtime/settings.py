@@ -77,7 +77,7 @@ class HostSettings(BaseSettings):
     ops_plaintext: CliImplicitFlag[bool] = False
     """Keeps the ops port plain HTTP."""
     allow_addresses: Ranges = ""
-    """Exceptions to the address rules, such as 10.1.0.0/16 or 10.0.0.7:7480, separated by commas."""
+    """Exceptions to the egress policy, such as 10.1.0.0/16 or 10.0.0.7:7480, separated by commas."""
     deny_addresses: Ranges = ""
     """Ranges that no endpoint, health check, callback or channel may lead to, separated by commas."""
     tenant_addresses: Annotated[str, AfterValidator(_tenant_ranges)] = ""
@@ -109,7 +109,7 @@ class ServiceSettings(HostSettings):
     etcd_key: Path | None = None
     """Its key."""
     own_addresses: Addresses | None = None
-    """Further host:port pairs of this deployment, such as a gateway's, for the address rules to refuse."""
+    """Further host:port pairs of this deployment, such as a gateway's, for the egress policy to refuse."""
 
     def etcd_addresses(self) -> list[str]:
         return split_addresses(self.etcd.removeprefix("https://"))

@@ -35,7 +35,7 @@ def completed(query: AuditQuery, reader: Principal) -> AuditQuery:
 
 
 async def appending(store: Etcd, made: AuditRecord) -> list[Operation]:
-    """What stores the record and drops the oldest. It must be committed under the lineage, which orders writers."""
+    """What stores the record and drops the oldest. It must be committed with `keys.LINEAGE`, which orders writers."""
     counter, _ = await store.get(keys.audit_count(made.tenant))
     number = 1 + (int(counter.value) if counter and counter.value.isdigit() else await _newest(store, made.tenant))
     return [

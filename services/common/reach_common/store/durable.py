@@ -1,4 +1,4 @@
-"""Writes the records that outlive leases, each change by one compare-and-swap on the lineage."""
+"""Writes the records that outlive leases, each change by one compare-and-swap on `keys.LINEAGE`."""
 
 import asyncio
 import itertools
@@ -82,14 +82,14 @@ class Durable:
         await self._etcd.commit(*batch)
 
     async def _current_revision(self) -> int:
-        """The lineage's revision, once the etcd_cache has reached it."""
+        """The revision of `keys.LINEAGE`, once the watch cache has reached it."""
         entry, _ = await self._etcd.get(keys.LINEAGE)
         if entry is not None:
             await self._etcd_cache.reach(entry.revision)
         if self._etcd_cache.diverged:
             raise EtcdError("etcd came back empty or older; nothing can be changed until `reach settle` is run")
-        mirrored = self._etcd_cache.stored.get(keys.LINEAGE)
-        return mirrored.revision if mirrored else 0
+        cached = self._etcd_cache.stored.get(keys.LINEAGE)
+        return cached.revision if cached else 0
 
     async def _swap(self, seen: int, successor: Lineage, steps: Sequence[Step]) -> bool:
         operations = [step for step in steps if not isinstance(step, AuditRecord)]

@@ -73,7 +73,7 @@ class _Member:
     def __init__(self, address: str, tls: Tls) -> None:
         self.address = address
         self.pem = tls.pem()
-        # etcd closes connections that ping too often; the watch's progress requests stand in for pings.
+        # etcd closes connections that ping too often; the watch's progress requests replace pings.
         self.channel = dial.channel(address, keepalive=False, tls=tls)
         self.kv = rpc.KVStub(self.channel)
         self.leases = rpc.LeaseStub(self.channel)
@@ -81,7 +81,7 @@ class _Member:
 
     @property
     def metadata(self) -> dial.Metadata:
-        # With hasleader, a member that has lost quorum refuses, instead of serving stale data or silence.
+        # With hasleader, a member that has lost quorum refuses, instead of serving stale data or not answering.
         return (("hasleader", "true"), *((("token", self.token),) if self.token else ()))
 
 

@@ -129,7 +129,7 @@ class WatchCache:
             else:
                 self.stored[key] = entry
         touched = dict.fromkeys(changes)
-        if keys.LINEAGE in changes and self._judge_lineage():
+        if keys.LINEAGE in changes and self._detect_restore():
             touched.update(dict.fromkeys([*self.durable, *self.stored]))
         accepted: dict[str, bytes | None] = {}
         for key in touched:
@@ -149,8 +149,8 @@ class WatchCache:
         self._advanced.set()
         self._advanced.clear()
 
-    def _judge_lineage(self) -> bool:
-        """Whether an alarm has just ended."""
+    def _detect_restore(self) -> bool:
+        """Whether a divergence from etcd has just ended."""
         entry, was_diverged = self.stored.get(keys.LINEAGE), self.diverged
         self.diverged = not restore_detection.may_replace(
             self.lineage, restore_detection.read(entry.value) if entry else None

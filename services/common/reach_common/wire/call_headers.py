@@ -1,4 +1,4 @@
-"""The HTTP headers that say how a call is to be made, for every door that speaks HTTP."""
+"""The HTTP headers that say how a call is to be made, for every API that speaks HTTP."""
 
 from collections.abc import Callable
 from typing import Any

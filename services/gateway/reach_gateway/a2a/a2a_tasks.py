@@ -19,7 +19,7 @@ from agentreach.v1 import tasks_pb2 as wire
 from agentreach.v1.frame_pb2 import STATE_AWAITING_APPROVAL
 from reach_common.wire import a2a_parts
 from reach_gateway.a2a import a2a_views as views
-from reach_gateway.inbound import Visit
+from reach_gateway.inbound import RequestInfo
 
 # The ledger wakes a reader for an event or the end, but not for another change of state.
 _POLL_SECONDS = 0.5
@@ -30,8 +30,8 @@ _NOBODY = "(cancelled)"
 class AgentTasks:
     """One caller's tasks with one agent. Methods raise ReachError or A2A's own errors."""
 
-    def __init__(self, visit: Visit, agent: str) -> None:
-        self._caller, self._options, self._agent = visit.caller, visit.options, agent
+    def __init__(self, info: RequestInfo, agent: str) -> None:
+        self._caller, self._options, self._agent = info.caller, info.options, agent
 
     async def send(self, request: types.SendMessageRequest) -> tuple[str, wire.Task]:
         """The A2A task's id, and the turn that the message began, now or when it was first sent."""
@@ -97,7 +97,7 @@ class AgentTasks:
                 yield views.status_update(task_id, turn)
             elif not news.events:
                 now = (await self._poll("GetTask", wire.GetTaskRequest(id=turn.id))).task
-                # An ending is left to the next read, which has the last events too.
+                # A final result is left to the next read, which has the last events too.
                 if now.state != turn.state and not now.HasField("end"):
                     yield views.status_update(task_id, turn := now)
 

@@ -19,7 +19,7 @@ _OPEN_STATES = {
     frames.STATE_AWAITING_APPROVAL: TaskState.TASK_STATE_AUTH_REQUIRED,
     frames.STATE_COMPLETED: TaskState.TASK_STATE_COMPLETED,
 }
-_ENDINGS = {
+_FINAL_STATES = {
     "INPUT_REQUIRED": TaskState.TASK_STATE_INPUT_REQUIRED,
     "CANCELLED": TaskState.TASK_STATE_CANCELED,
     **dict.fromkeys(("REJECTED", "DENIED", "INVALID", "FORBIDDEN"), TaskState.TASK_STATE_REJECTED),
@@ -48,7 +48,7 @@ def status_of(task_id: str, turn: Task) -> types.TaskStatus:
     end, state = turn.end, _OPEN_STATES.get(turn.state, TaskState.TASK_STATE_WORKING)
     text = f"Waits for {turn.note}" if turn.state == frames.STATE_AWAITING_APPROVAL else turn.note
     if end.HasField("error"):
-        state = _ENDINGS.get(end.error.code, TaskState.TASK_STATE_FAILED)
+        state = _FINAL_STATES.get(end.error.code, TaskState.TASK_STATE_FAILED)
         text = end.error.message if asks(turn) else f"{end.error.code}: {end.error.message}"
     elif end.HasField("degraded"):
         text = f"Degraded ({end.degraded.reason}): {end.degraded.message}"

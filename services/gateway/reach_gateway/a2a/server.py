@@ -21,7 +21,7 @@ from agentreach import ReachError
 from reach_gateway.a2a import a2a_views as views
 from reach_gateway.a2a.a2a_card import card_of
 from reach_gateway.a2a.a2a_tasks import AgentTasks
-from reach_gateway.inbound import Visit, refusal
+from reach_gateway.inbound import RequestInfo, refusal
 
 _PATH = "/a2a/{agent}"
 
@@ -30,11 +30,11 @@ def routes(public_url: str | None) -> list[Route]:
     async def card(request: Request) -> JSONResponse:
         agent = request.path_params["agent"]
         try:
-            if not (entries := await Visit.of(request).caller.catalog(agent=agent)):
+            if not (entries := await RequestInfo.of(request).caller.catalog(agent=agent)):
                 raise ReachError("NOT_FOUND", f"no agent named {agent!r:.130} offers anything that this token may call")
         except ReachError as error:
             return refusal(error)
-        # The entrance has checked the Host header.
+        # `inbound` has checked the Host header.
         base = public_url or f"{request.url.scheme}://{request.headers['Host']}"
         document = agent_card_to_dict(card_of(entries, f"{base.rstrip('/')}/a2a/{quote(agent)}"))
         return JSONResponse(document, headers={"Cache-Control": "private, no-cache"})
@@ -50,7 +50,7 @@ def routes(public_url: str | None) -> list[Route]:
 class _ContextBuilder(DefaultServerCallContextBuilder):
     def build(self, request: Request) -> ServerCallContext:
         context = super().build(request)
-        context.state["tasks"] = AgentTasks(Visit.of(request), request.path_params["agent"])
+        context.state["tasks"] = AgentTasks(RequestInfo.of(request), request.path_params["agent"])
         return context
 
 

@@ -14,7 +14,7 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from agentreach import ReachError
-from reach_gateway.inbound import Visit, refusal
+from reach_gateway.inbound import RequestInfo, refusal
 
 _ANSWER_SECONDS = 600
 _FEATURES = {"elicitation": ("form", "url"), "sampling": ("context", "tools"), "roots": ()}
@@ -64,7 +64,7 @@ class OlderClients:
         except ClientDisconnect:
             return None
         message, session = _message(unread[0]["body"]), request.headers.get("Mcp-Session-Id", "")
-        client = (Visit.of(request).caller, session)
+        client = (RequestInfo.of(request).caller, session)
         this = scope["open_request"] = OpenRequest(session, send)
 
         async def receive_until_cancelled() -> Message:

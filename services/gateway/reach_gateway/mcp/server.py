@@ -24,7 +24,7 @@ from agentreach.wire import exact_json, payloads
 from agentreach.wire.listings import error_document
 from reach_common.wire import mcp_results
 from reach_gateway.callers import Caller
-from reach_gateway.inbound import MAX_BODY_BYTES, Visit
+from reach_gateway.inbound import MAX_BODY_BYTES, RequestInfo
 from reach_gateway.mcp import mcp_tools
 from reach_gateway.mcp.mcp_tools import ASK
 from reach_gateway.mcp.older_clients import OlderClients, OpenRequest
@@ -78,7 +78,7 @@ async def _set_level(context: Context, params: types.SetLevelRequestParams) -> t
 
 async def _list_tools(context: Context, params: types.PaginatedRequestParams | None) -> types.ListToolsResult:
     assert context.request is not None
-    caller, headers = Visit.of(context.request).caller, context.request.headers
+    caller, headers = RequestInfo.of(context.request).caller, context.request.headers
     # The SDK also lists before each call, to check its headers. That needs one tool, not the whole fleet's.
     is_check = context.protocol_version in MODERN_PROTOCOL_VERSIONS and headers.get("Mcp-Method") == "tools/call"
     try:
@@ -95,28 +95,28 @@ async def _list_tools(context: Context, params: types.PaginatedRequestParams | N
 
 
 async def _call_tool(context: Context, params: types.CallToolRequestParams) -> Result:
-    visit, meta = Visit.of(context.request), cast(dict[str, Any], context.meta or {})
+    info, meta = RequestInfo.of(context.request), cast(dict[str, Any], context.meta or {})
     given = {option: meta[key] for key, option in _META_OPTIONS.items() if key in meta}
-    options, arguments = cast(CallOptions, visit.options | given), await _arguments(context, params)
+    options, arguments = cast(CallOptions, info.options | given), await _arguments(context, params)
     capability: str | None = None
     older = OpenRequest.of(context.request)
     able = older.capabilities if older else meta.get(types.CLIENT_CAPABILITIES_META_KEY) or {}
     try:
         if params.name != ASK.name:
-            entry = await _find(visit.caller, params.name)
+            entry = await _find(info.caller, params.name)
             capability, schema = entry.capability.id, mcp_tools.schema_of(entry.capability)
             payload = arguments.get("payload") if mcp_tools.is_wrapped(schema) else arguments
             is_mcp_tool = {agent.protocol for agent in entry.agents} == {"mcp"} and isinstance(payload, dict)
-            dialogue = Dialogue(visit.caller, params, able, payload, schema, is_mcp_tool)
+            dialogue = Dialogue(info.caller, params, able, payload, schema, is_mcp_tool)
         elif problem := next(_ASK_ARGUMENTS.iter_errors(arguments), None):
             raise ReachError("INVALID", f"{problem.message:.200}")
         elif "task_id" in arguments:
-            return _success(await _collect(visit.caller, arguments["task_id"]))
+            return _success(await _collect(info.caller, arguments["task_id"]))
         else:
             capability, options["description"] = arguments.get("capability"), arguments.get("task")
             options["session_id"] = arguments.get("session_id") or options.get("session_id")
             payload = arguments.get("payload", {"text": options["description"]})
-            dialogue = Dialogue(visit.caller, params, able, payload, None if "payload" in arguments else {})
+            dialogue = Dialogue(info.caller, params, able, payload, None if "payload" in arguments else {})
         async with _reporting(context) as report:
             options["on_progress"] = report
             return await _converse(dialogue, capability, options, older)

@@ -13,7 +13,7 @@ _ANY_SECONDS = 10.0
 _EACH_SECONDS = 2.0
 
 
-class Routers:
+class RouterClient:
     def __init__(self, cluster: ClusterState) -> None:
         self._cluster = cluster
         self._known: dict[str, Replicas] = {}

@@ -16,7 +16,7 @@ KEY_HEADER = "Reach-Console-Key"
 _SECONDS = 12 * 3600
 
 
-class Sessions:
+class BrowserSessions:
     def __init__(self, cluster: ClusterState) -> None:
         self._cluster = cluster
         self._sign_ins = SignIns(cluster, _SECONDS)

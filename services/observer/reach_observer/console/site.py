@@ -10,9 +10,9 @@ from agentreach.errors import ReachError
 from agentreach.wire import exact_json
 from agentreach.wire.listings import error_document
 from reach_common.store.cluster_state import ClusterState
-from reach_observer.console import calls, fleet, inbox, trials
-from reach_observer.console.routers import Routers
-from reach_observer.console.sessions import KEY_HEADER, Sessions
+from reach_observer.console import calls, fleet, inbox, try_call
+from reach_observer.console.routers import RouterClient
+from reach_observer.console.sessions import KEY_HEADER, BrowserSessions
 from reach_observer.console.visit import Answer, Route, Visit, body
 from reach_observer.queries import Queries
 
@@ -45,12 +45,12 @@ ROUTES: list[Route] = [
     *calls.ROUTES,
     *fleet.ROUTES,
     *inbox.ROUTES,
-    *trials.ROUTES,
+    *try_call.ROUTES,
 ]
 
 
 def application(cluster: ClusterState, queries: Queries) -> web.Application:
-    routers, sessions = Routers(cluster), Sessions(cluster)
+    routers, sessions = RouterClient(cluster), BrowserSessions(cluster)
 
     async def sign_in(request: web.Request) -> web.Response:
         return await sessions.begin(request, (await body(request, _Login)).token.strip())
@@ -64,7 +64,7 @@ def application(cluster: ClusterState, queries: Queries) -> web.Application:
 
         return handle
 
-    site = web.Application(middlewares=[_guard])
+    site = web.Application(middlewares=[_protect])
     site.on_response_prepare.append(_add_headers)
     site.on_cleanup.append(lambda _: routers.close())
     site.add_routes([web.get("/", _index), web.static("/static", _STATIC)])
@@ -74,7 +74,7 @@ def application(cluster: ClusterState, queries: Queries) -> web.Application:
 
 
 @web.middleware
-async def _guard(request: web.Request, handler: Handler) -> web.StreamResponse:
+async def _protect(request: web.Request, handler: Handler) -> web.StreamResponse:
     try:
         # Another site can send a header of its choice only after asking, and is never told that it may.
         if request.method not in ("GET", "HEAD") and KEY_HEADER not in request.headers:

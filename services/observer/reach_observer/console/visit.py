@@ -11,7 +11,7 @@ from google.protobuf.message import Message
 from agentreach.errors import ReachError
 from reach_common.identity.principals import Principal
 from reach_common.store.cluster_state import ClusterState
-from reach_observer.console.routers import Routers
+from reach_observer.console.routers import RouterClient
 from reach_observer.queries import Queries
 
 T = TypeVar("T")
@@ -23,7 +23,7 @@ class Visit:
     token: str
     user: Principal
     cluster: ClusterState
-    routers: Routers
+    routers: RouterClient
     queries: Queries
 
     async def ask(self, stub: Any, method: str, message: Message) -> Any:

@@ -27,7 +27,7 @@ from reach_common.policy.protocols.a2a import Options
 from reach_common.wire import a2a_parts, capability_json
 from reach_router.adapters.base import Adapter, Attempt, Delivery
 from reach_router.adapters.context import Context
-from reach_router.adapters.httpx_link import Link, LinkedExchange, rejection, within_limit
+from reach_router.adapters.httpx_transport import HttpxExchange, Transport, rejection, within_limit
 from reach_router.failures import Failed, Failure, Fault
 
 _CARD_SECONDS = 60
@@ -61,11 +61,11 @@ class A2aAdapter(Adapter):
 
     async def describe(self) -> Sequence[Capability]:
         """Ids are the skills' as they are. A card cannot say that a skill is idempotent. Raises Failed."""
-        link = Link(self.context)
+        transport = Transport(self.context)
         try:
-            card = await self._read_card(link)
+            card = await self._read_card(transport)
         except Exception as error:
-            raise Failed(link.explain(error)) from None
+            raise Failed(transport.explain(error)) from None
         self.own_name = card.name
         offered = []
         for skill in card.skills or [types.AgentSkill(id=card.name, description=card.description)]:
@@ -74,24 +74,24 @@ class A2aAdapter(Adapter):
             offered[-1].options_json = capability_json.as_text({"skill": skill.id})
         return offered
 
-    async def client(self, link: Link) -> Client:
+    async def client(self, transport: Transport) -> Client:
         if monotonic() >= self.card_expires_at:
-            self._card, self.card_expires_at = await self._read_card(link), monotonic() + _CARD_SECONDS
+            self._card, self.card_expires_at = await self._read_card(transport), monotonic() + _CARD_SECONDS
         # Without streaming, only an answer that comes at once gives the task's id in time to cancel it.
         config = ClientConfig(
-            httpx_client=link.client,
+            httpx_client=transport.client,
             polling=not self._card.capabilities.streaming,
             supported_protocol_bindings=["JSONRPC", "HTTP+JSON"],
         )
         return ClientFactory(config).create(self._card)
 
-    async def _read_card(self, link: Link) -> types.AgentCard:
+    async def _read_card(self, transport: Transport) -> types.AgentCard:
         try:
-            card = await A2ACardResolver(link.client, str(self._url.with_query(None))).get_agent_card()
+            card = await A2ACardResolver(transport.client, str(self._url.with_query(None))).get_agent_card()
         except AgentCardResolutionError:
-            if link.status not in (404, 405) or self._url.path == "/":
+            if transport.status not in (404, 405) or self._url.path == "/":
                 raise
-            card = await A2ACardResolver(link.client, str(self._url.origin())).get_agent_card()
+            card = await A2ACardResolver(transport.client, str(self._url.origin())).get_agent_card()
         for interface in card.supported_interfaces:
             # Calls and credentials go to the endpoint and below it, whatever address the card gives.
             path = URL(interface.url).path
@@ -100,7 +100,7 @@ class A2aAdapter(Adapter):
         return card
 
 
-class _Turn(LinkedExchange):
+class _Turn(HttpxExchange):
     def __init__(self, attempt: Attempt, adapter: A2aAdapter) -> None:
         super().__init__(attempt, adapter.context)
         header, meta = self.envelope.header, self.envelope.meta
@@ -120,7 +120,7 @@ class _Turn(LinkedExchange):
     async def outcome(self) -> tuple[bytes, str] | Failure | None:
         try:
             message = self._message()
-            client = await self._adapter.client(self.link)
+            client = await self._adapter.client(self.transport)
             message.task_id = await self._waiting_task(client)
             if self.envelope.header.type == a2a_parts.CANCEL:
                 return await self._withdraw(client, message.task_id)
@@ -129,7 +129,7 @@ class _Turn(LinkedExchange):
                 await asyncio.shield(conversation)
             finally:
                 await self._cancel_if_abandoned(client, conversation)
-            return self._ending()
+            return self._final_result()
         except Failed:
             raise
         except ReachError as error:
@@ -166,7 +166,7 @@ class _Turn(LinkedExchange):
                 types.ListTasksRequest(context_id=self._context_id, status=asking, include_artifacts=True)
             )
         except (NotImplementedError, errors.A2AError):
-            if self.link.failure:
+            if self.transport.failure:
                 raise
             return ""  # It cannot list tasks, so the context alone carries the conversation.
         for task in listed.tasks:
@@ -179,12 +179,12 @@ class _Turn(LinkedExchange):
 
     async def _withdraw(self, client: Client, task_id: str) -> tuple[bytes, str]:
         if task_id:
-            self.link.armed = True
+            self.transport.armed = True
             await client.cancel_task(types.CancelTaskRequest(id=task_id))
         return to_json({"cancelled": bool(task_id)}), payloads.JSON
 
     async def _converse(self, client: Client, message: types.Message) -> None:
-        self.link.armed, self._task_id = True, message.task_id
+        self.transport.armed, self._task_id = True, message.task_id
         events = client.send_message(types.SendMessageRequest(message=message))
         async with contextlib.aclosing(events):  # type: ignore[type-var]
             async for event in events:
@@ -247,7 +247,7 @@ class _Turn(LinkedExchange):
     async def _cancel_if_abandoned(self, client: Client, conversation: asyncio.Task[None]) -> None:
         """An A2A task outlives its connection, and its id may still be on its way here."""
         give_up_at = monotonic() + _CANCEL_SECONDS
-        while not (conversation.done() or self._task_id) and self.link.sent and monotonic() < give_up_at:
+        while not (conversation.done() or self._task_id) and self.transport.sent and monotonic() < give_up_at:
             await asyncio.wait([conversation], timeout=0.01)
         conversation.cancel()
         await asyncio.gather(conversation, return_exceptions=True)
@@ -256,7 +256,7 @@ class _Turn(LinkedExchange):
                 async with asyncio.timeout(_CANCEL_SECONDS):
                     await client.cancel_task(types.CancelTaskRequest(id=self._task_id))
 
-    def _ending(self) -> tuple[bytes, str] | Failure | None:
+    def _final_result(self) -> tuple[bytes, str] | Failure | None:
         state, parts = self._status.state, self._status.message.parts
         name, words = TaskState.Name(state).removeprefix("TASK_STATE_"), a2a_parts.text_of(parts)
         if state == TaskState.TASK_STATE_COMPLETED:
@@ -269,15 +269,15 @@ class _Turn(LinkedExchange):
         if state == TaskState.TASK_STATE_REJECTED:
             return rejection(words, name, body)
         if state == TaskState.TASK_STATE_AUTH_REQUIRED:
-            # It may go on once someone authorises it, so nothing may be sent again or stand in for it.
+            # It may go on once someone authorises it, so it may not be retried or replaced by a fallback.
             message = f"the agent's task {self._task_id:.100} waits for authorisation: {words}"
             return Failure(Fault.FINAL, message, "OUTCOME_UNKNOWN", RAN_UNKNOWN, own_code=name)
         return Failure(Fault.FAILED, f"ended its task as {name}", own_code=name, detail=to_json({"message": words}))
 
     def _failure(self, error: Exception) -> Failure:
         code = next((code for kind, code in errors.JSON_RPC_ERROR_CODE_MAP.items() if type(error) is kind), None)
-        if self.link.failure or not self.link.sent or code is None:
-            return self.link.explain(error)
+        if self.transport.failure or not self.transport.sent or code is None:
+            return self.transport.explain(error)
         body = to_json({"code": code, "message": str(error)})
         if isinstance(error, _REFUSALS):
             return rejection(str(error), str(code), (body, payloads.JSON))

@@ -15,8 +15,8 @@ from reach_common.policy.protocols.amqp import Options
 from reach_router.adapters import formats, messages, statuses
 from reach_router.adapters.amqp_lines import BROKEN, Broker, Line
 from reach_router.adapters.base import Adapter, Attempt, Delivery, Exchange, call_headers
+from reach_router.adapters.connections import ConnectionPool
 from reach_router.adapters.context import Context
-from reach_router.adapters.links import Links
 from reach_router.failures import Failed, Failure, Fault
 
 _MAX_PROPERTY_BYTES = 255
@@ -29,11 +29,11 @@ class AmqpAdapter(Adapter):
         self._url = URL(record.instance.agent.endpoint)
         self._credentials = context.credentials
         self._egress = context.egress
-        self._links = Links[Broker]()
+        self._pool = ConnectionPool[Broker]()
 
     def connected(self, ref: str = "") -> contextlib.AbstractAsyncContextManager[Broker]:
         login, tls = self._credentials.login(ref), self._credentials.ssl_context()
-        return self._links.use(ref, (login, tls), lambda: Broker(self._url, login, tls, self._egress))
+        return self._pool.use(ref, (login, tls), lambda: Broker(self._url, login, tls, self._egress))
 
     def deliver(self, attempt: Attempt) -> Delivery:
         return _Request(attempt, self)
@@ -46,7 +46,7 @@ class AmqpAdapter(Adapter):
             return failed.failure.fault is not Fault.UNREACHABLE
 
     def retire(self) -> None:
-        self._links.retire()
+        self._pool.retire()
 
 
 class _Request(Exchange):

@@ -23,7 +23,7 @@ from yarl import URL
 
 from reach_common import dial
 from reach_common.net.guard import Egress
-from reach_router.adapters.links import Link, close_later
+from reach_router.adapters.connections import SharedConnection, close_later
 from reach_router.failures import Failed, Failure, Fault
 
 BROKEN = (AMQPError, ChannelInvalidStateError, OSError, RuntimeError)
@@ -79,7 +79,7 @@ class Line:
         self._inbox.put_nowait(None)
 
 
-class Broker(Link):
+class Broker(SharedConnection):
     def __init__(self, url: URL, login: tuple[str, str] | None, tls: ssl.SSLContext | None, egress: Egress) -> None:
         super().__init__((login, tls))
         self._url, self._login, self._tls, self._egress = url, login, tls, egress

@@ -79,7 +79,7 @@ class Adapter(ABC):
         """Whether the instance can be reached. It runs none of the agent's logic."""
 
     async def ping(self) -> bool:
-        """As `probe`, but waits for an answer from the process where the protocol has a harmless question."""
+        """As `probe`, but waits for an answer from the process where the protocol has a harmless request."""
         return await self.probe()
 
     async def describe(self) -> Sequence[Capability]:

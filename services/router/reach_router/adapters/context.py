@@ -11,7 +11,7 @@ from reach_common import dial
 from reach_common.net.guard import UNCONFINED, Egress
 from reach_router.adapters.attachments import Attachments
 from reach_router.adapters.auth.credentials import Credentials
-from reach_router.adapters.links import close_later
+from reach_router.adapters.connections import close_later
 
 
 class Sessions:

@@ -29,9 +29,9 @@ from reach_common.wire import capability_json
 from reach_router.adapters import formats, statuses
 from reach_router.adapters.base import Adapter, Attempt, Delivery, Exchange, call_headers
 from reach_router.adapters.codecs.protobuf_bodies import Protobuf, schema_of
+from reach_router.adapters.connections import ConnectionPool, SharedConnection
 from reach_router.adapters.context import Context
 from reach_router.adapters.grpc_reflection import Reflection
-from reach_router.adapters.links import Link, Links
 from reach_router.failures import Failed, Failure, Fault
 
 _STATUSES = {
@@ -53,7 +53,7 @@ _OVERSIZED_REPLY = re.compile("CLIENT|[Ss]en[dt] message")
 _ROUTERS_TURN_SECONDS = 0.1
 
 
-class _Channel(Link):
+class _Channel(SharedConnection):
     """It keeps what reflection said, since a server's schema cannot change while its connection stands."""
 
     def __init__(self, url: URL, tls: Pem | None, egress: guard.Egress) -> None:
@@ -102,12 +102,12 @@ class GrpcAdapter(Adapter):
         self.capabilities = {id: (options, options.described()) for id, options in self.options(Options).items()}
         self._url = URL(record.instance.agent.endpoint)
         self._egress = context.egress
-        self._links = Links[_Channel]()
+        self._pool = ConnectionPool[_Channel]()
 
     def connected(self) -> contextlib.AbstractAsyncContextManager[_Channel]:
         self.credentials.ssl_context()  # Unlike gRPC, it says what is wrong with the secrets.
         tls = self.credentials.tls()
-        return self._links.use("", tls, lambda: _Channel(self._url, tls, self._egress))
+        return self._pool.use("", tls, lambda: _Channel(self._url, tls, self._egress))
 
     def deliver(self, attempt: Attempt) -> Delivery:
         return _Call(attempt, self)
@@ -121,17 +121,17 @@ class GrpcAdapter(Adapter):
     async def describe(self) -> Sequence[Capability]:
         """Every method that can be called, other than gRPC's own. Raises Failed."""
         metadata, methods = _metadata(await self.credentials.headers()), list[MethodDescriptor]()
-        async with self.connected() as link:
+        async with self.connected() as conn:
             try:
-                for name in await link.reflection.services(metadata):
+                for name in await conn.reflection.services(metadata):
                     if not name.startswith("grpc."):
-                        methods += (await link.reflection.pool(name, metadata)).FindServiceByName(name).methods
+                        methods += (await conn.reflection.pool(name, metadata)).FindServiceByName(name).methods
             except (grpc.aio.AioRpcError, ValueError, KeyError) as error:
                 raise Failed(_undescribed(error)) from None
         return [_capability(method) for method in methods if not method.client_streaming]
 
     def retire(self) -> None:
-        self._links.retire()
+        self._pool.retire()
 
 
 class _Call(Exchange):
@@ -148,19 +148,19 @@ class _Call(Exchange):
             self._started = False
             proof = await credentials.headers(self.envelope.meta.auth_token_ref)
             try:
-                async with self._adapter.connected() as link:
-                    return await self._invoke(link, _metadata(call_headers(self.envelope) | proof))
+                async with self._adapter.connected() as conn:
+                    return await self._invoke(conn, _metadata(call_headers(self.envelope) | proof))
             except grpc.aio.AioRpcError as error:
                 is_refused = error.code() is StatusCode.UNAUTHENTICATED and not self._answered
                 if not (is_refused and may_renew and credentials.refused(proof)):
                     return await self._failure(error, bool(proof)) if self._started else _undescribed(error)
                 may_renew = False
 
-    async def _invoke(self, link: _Channel, metadata: dial.Metadata) -> tuple[bytes, str] | Failure | None:
+    async def _invoke(self, conn: _Channel, metadata: dial.Metadata) -> tuple[bytes, str] | Failure | None:
         request, bodies = self.attempt.payload, None
         streams = self._method.server_streaming if self._method else self._options.stream
         if payloads.is_json(self.envelope.content_type):
-            bodies = Protobuf(self._method or await self._reflect(link, metadata))
+            bodies = Protobuf(self._method or await self._reflect(conn, metadata))
             request, _ = await formats.convert(bodies.write, request, self.envelope.content_type)
             streams = bodies.streams
         # A deadline cannot be moved once it is sent, so a stream gets the one that its first chunk will bring.
@@ -169,7 +169,7 @@ class _Call(Exchange):
         self._started = True
         # A stream takes gRPC several rounds, so it is only for a method that is one, or may be.
         is_unary = not streams and (bodies or self._method)
-        start: Any = (link.channel.unary_unary if is_unary else link.channel.unary_stream)(f"/{self._options.method}")
+        start: Any = (conn.channel.unary_unary if is_unary else conn.channel.unary_stream)(f"/{self._options.method}")
         call, reply = start(request, metadata=metadata, timeout=seconds), None
         try:
             if is_unary:
@@ -193,17 +193,17 @@ class _Call(Exchange):
             raise Failed(statuses.too_large())
         return reply
 
-    async def _reflect(self, link: _Channel, metadata: dial.Metadata) -> MethodDescriptor:
+    async def _reflect(self, conn: _Channel, metadata: dial.Metadata) -> MethodDescriptor:
         name = self._options.method
         try:
-            return find_method(await link.reflection.pool(name.partition("/")[0], metadata), name)
+            return find_method(await conn.reflection.pool(name.partition("/")[0], metadata), name)
         except ValueError as error:
             raise Failed(_undescribed(error)) from None
 
     async def _failure(self, error: grpc.aio.AioRpcError, authenticated: bool) -> Failure:
         code, text = error.code(), error.details() or ""
         if code is StatusCode.DEADLINE_EXCEEDED:
-            # If it is the call's own deadline, the router ends the call, and does not blame the agent.
+            # If it is the call's own deadline, the router ends the call, and records no failure for the agent.
             await asyncio.sleep(_ROUTERS_TURN_SECONDS)
             return Failure(Fault.SILENT, "answered DEADLINE_EXCEEDED")
         status = _STATUSES.get(code, 500)

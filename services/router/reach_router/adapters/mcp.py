@@ -27,7 +27,7 @@ from reach_common.policy.protocols.mcp import Options
 from reach_common.wire import capability_json, mcp_results
 from reach_router.adapters.base import Adapter, Attempt, Delivery
 from reach_router.adapters.context import Context
-from reach_router.adapters.httpx_link import MAX_MESSAGE_BYTES, Link, LinkedExchange, rejection, within_limit
+from reach_router.adapters.httpx_transport import MAX_MESSAGE_BYTES, HttpxExchange, Transport, rejection, within_limit
 from reach_router.failures import Failed, Failure, Fault
 
 _IDENTITY = types.Implementation(name="agent-reach", version=version("agent-reach-mesh"))
@@ -61,24 +61,24 @@ class McpAdapter(Adapter):
 
     async def describe(self) -> Sequence[Capability]:
         """Ids are the tools' names as they are. Raises Failed."""
-        link = Link(self.context)
-        link.bodies = []
+        transport = Transport(self.context)
+        transport.bodies = []
         try:
-            async with self.client(link) as client:
+            async with self.client(transport) as client:
                 self.own_name = client.server_info.name if client.server_info else ""
-                tools = await _tools(client, link.bodies)
-                listed = (each for page in _pages_in(link.bodies) for each in page["tools"])
+                tools = await _tools(client, transport.bodies)
+                listed = (each for page in _pages_in(transport.bodies) for each in page["tools"])
                 as_sent = {each["name"]: each["inputSchema"] for each in listed}
                 return [_capability(tool, as_sent.get(tool.name, tool.input_schema)) for tool in tools]
         except Exception as error:
             cause = _first(error)
-            raise cause if isinstance(cause, Failed) else Failed(link.explain(cause)) from None
+            raise cause if isinstance(cause, Failed) else Failed(transport.explain(cause)) from None
 
-    def client(self, link: Link, **callbacks: Any) -> Client:
+    def client(self, transport: Transport, **callbacks: Any) -> Client:
         endpoint = self.record.instance.agent.endpoint
         mode, discovered = self.discovered or ("auto", None)
         return Client(
-            streamable_http_client(endpoint, http_client=link.client, max_sse_event_size=MAX_MESSAGE_BYTES),
+            streamable_http_client(endpoint, http_client=transport.client, max_sse_event_size=MAX_MESSAGE_BYTES),
             mode=mode,
             prior_discover=discovered,
             client_info=_IDENTITY,
@@ -88,7 +88,7 @@ class McpAdapter(Adapter):
         )
 
 
-class _ToolCall(LinkedExchange):
+class _ToolCall(HttpxExchange):
     def __init__(self, attempt: Attempt, adapter: McpAdapter) -> None:
         super().__init__(attempt, adapter.context)
         self._adapter, self._version = adapter, adapter.discovered[0] if adapter.discovered else None
@@ -102,14 +102,14 @@ class _ToolCall(LinkedExchange):
             raise Failed.invalid(f"{place:.200} is not as MCP defines it") from None
         try:
             async with contextlib.AsyncExitStack() as exits:
-                client = await exits.enter_async_context(adapter.client(self.link, logging_callback=self._on_log))
+                client = await exits.enter_async_context(adapter.client(self.transport, logging_callback=self._on_log))
                 if discovered := client.session.discover_result:
                     adapter.discovered = client.protocol_version, discovered
                     # Only now, since an older server would ask in mid-call, where no caller can answer.
                     if declared := _declaring(given.capabilities):
-                        able = adapter.client(self.link, logging_callback=self._on_log, **declared)
+                        able = adapter.client(self.transport, logging_callback=self._on_log, **declared)
                         client = await exits.enter_async_context(able)
-                self.link.armed, self.link.failure = True, None
+                self.transport.armed, self.transport.failure = True, None
                 result = await self._call(client, arguments, given)
         except Exception as error:
             if result is None:
@@ -164,14 +164,14 @@ class _ToolCall(LinkedExchange):
         return arguments or {}
 
     async def _failure(self, error: Exception) -> Failure:
-        link = self.link
-        if link.failure or not link.sent or not isinstance(error, MCPError) or error.code == types.CONNECTION_CLOSED:
-            return link.explain(error)
-        may_be_stale = link.status == 400 and error.code not in _REFUSALS and self._version
+        http = self.transport
+        if http.failure or not http.sent or not isinstance(error, MCPError) or error.code == types.CONNECTION_CLOSED:
+            return http.explain(error)
+        may_be_stale = http.status == 400 and error.code not in _REFUSALS and self._version
         if may_be_stale and await self._has_changed_version():
             return Failure(Fault.DECLINED, "answered 400")
         body = to_json(error.error, exclude_none=True)
-        if error.code in _REFUSALS or link.status >= 400:
+        if error.code in _REFUSALS or http.status >= 400:
             return rejection(error.message, str(error.code), (body, payloads.JSON))
         return Failure(Fault.FAILED, f"answered with the error {error.code}", own_code=str(error.code), detail=body)
 
@@ -180,7 +180,7 @@ class _ToolCall(LinkedExchange):
         self._adapter.discovered = None
         with contextlib.suppress(Exception):
             async with self._adapter.client(
-                Link(self._adapter.context, ref=self.envelope.meta.auth_token_ref)
+                Transport(self._adapter.context, ref=self.envelope.meta.auth_token_ref)
             ) as client:
                 return client.protocol_version != self._version
         return False

@@ -19,8 +19,8 @@ from reach_common import dial
 from reach_common.policy.protocols.websocket import Options
 from reach_router.adapters import formats, messages, statuses
 from reach_router.adapters.base import Adapter, Attempt, Delivery, Exchange, call_headers
+from reach_router.adapters.connections import close_later
 from reach_router.adapters.context import Context
-from reach_router.adapters.links import close_later
 from reach_router.failures import Failed, Failure, Fault
 from reach_router.payloads import exact_json
 

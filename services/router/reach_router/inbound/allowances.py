@@ -1,4 +1,4 @@
-"""What callers may hold at the doors, apart from their calls."""
+"""What callers may hold at the inbound APIs, apart from their calls."""
 
 from reach_common.limits.shares import Shares
 from reach_router.inbound.slow_streams import SlowStreams

@@ -1,4 +1,4 @@
-"""The door for agents that open no port, and the relay through which other routers reach them."""
+"""The server for agents that open no port, and the relay through which other routers reach them."""
 
 import asyncio
 import contextlib

@@ -1,4 +1,4 @@
-"""The gRPC door: Reach.Send, Reach.Route, and the Tasks, Events and Registry services, which it passes on."""
+"""The gRPC API: Reach.Send, Reach.Route, and the Tasks, Events and Registry services, which it passes on."""
 
 import contextlib
 import functools
@@ -118,7 +118,7 @@ class _CallerLink(ServingLink):
         self._caller = caller
 
     async def serve(self) -> None:
-        with self._caller.watched(self._shut_out), contextlib.ExitStack() as exits:
+        with self._caller.watched(self._on_revoked), contextlib.ExitStack() as exits:
             # A plain client would not understand. The spread keeps callers from all moving at once.
             if self._framed and (seconds := self._pipeline.router.max_stream_seconds):
                 exits.callback(self._loop.call_later(seconds * random.uniform(0.5, 1), self.go_away).cancel)
@@ -126,7 +126,7 @@ class _CallerLink(ServingLink):
         if self._caller.revoked:
             raise self._caller.refusal()
 
-    def _shut_out(self) -> None:
+    def _on_revoked(self) -> None:
         """The router ends the calls."""
         self.go_away()
         self._loop.call_later(_LEAVING_SECONDS, self.stop_reading)

@@ -1,4 +1,4 @@
-"""Says where a call would go, for both doors."""
+"""Says where a call would go, for both APIs."""
 
 from agentreach.v1.envelope_pb2 import Envelope
 from agentreach.v1.reach_pb2 import RouteResponse

@@ -6,8 +6,8 @@ from time import monotonic
 
 from agentreach.errors import ReachError
 from agentreach.transport.framing.serving import ServingLink
-from reach_common.limits.shares import Share
-from reach_common.runtime.connections import PATIENCE, Wait
+from reach_common.limits.shares import FairShare
+from reach_common.runtime.connections import TIMEOUT_FACTORS, Wait
 
 _SWEEP_SECONDS = 0.5
 # For a caller who has used up its share of memory.
@@ -28,7 +28,7 @@ class _Stall:
 
 
 class _Watch:
-    def __init__(self, share: Share) -> None:
+    def __init__(self, share: FairShare) -> None:
         self.share, self.held = share, 0
         self.replies, self.payload = _Stall(), _Stall()
 
@@ -39,10 +39,10 @@ class _Watch:
 
 class SlowStreams:
     def __init__(self, slow_client_seconds: float) -> None:
-        self._seconds = PATIENCE[Wait.READER] * slow_client_seconds
+        self._seconds = TIMEOUT_FACTORS[Wait.READER] * slow_client_seconds
         self._watches: dict[ServingLink, _Watch] = {}
 
-    def watch(self, link: ServingLink, memory: Share) -> ServingLink:
+    def watch(self, link: ServingLink, memory: FairShare) -> ServingLink:
         self._watches[link] = _Watch(memory)
         return link
 

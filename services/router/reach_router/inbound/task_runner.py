@@ -79,7 +79,7 @@ class TaskRunner:
 
 
 class _TaskRun:
-    """The door of one try at one task."""
+    """Receives the answer of one try at one task."""
 
     def __init__(self, pipeline: Pipeline, work: wire.Work, runs: set["_TaskRun"]) -> None:
         self._pipeline, self._router, self._runs = pipeline, pipeline.router, runs

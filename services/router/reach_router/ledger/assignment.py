@@ -8,7 +8,7 @@ from agentreach.v1.ledger_pb2 import Question
 @dataclass(slots=True)
 class Assignment:
     id: str
-    # Stands in for an idempotency key, which makes it safe to hand a write out twice.
+    # Replaces an idempotency key, which makes it safe to hand a write out twice.
     key: str
     expires_at: float
     # Of the payload as the caller sent it.

@@ -36,26 +36,26 @@ def _first(rules: Sequence[ErrorRule], said: Failure) -> Failure | None:
         body = None
     for rule in rules:
         if (rule.status is None or str(rule.status) == said.own_code) and (not rule.when or _find(rule.when, body)):
-            return _verdict(rule, said, _find(rule.message, body) if rule.message else None)
+            return _failure_for(rule, said, _find(rule.message, body) if rule.message else None)
     return None
 
 
-def _verdict(rule: ErrorRule, said: Failure, words: object) -> Failure:
+def _failure_for(rule: ErrorRule, said: Failure, words: object) -> Failure:
     message = f"answered {said.own_code or 'with an error'}"
     if words and isinstance(words, str):
         message += f": {words[:_MAX_MESSAGE_CHARACTERS].encode(errors='replace').decode()}"
     fault = _FAULTS.get(rule.code, Fault.FINAL)
     if fault is Fault.FINAL:
         ran = RAN_UNKNOWN if rule.code == "OUTCOME_UNKNOWN" else RAN_YES
-        verdict = Failure(fault, f"the agent {message}", rule.code, ran)
-        verdict.payload, verdict.content_type = said.payload, said.content_type
+        failure = Failure(fault, f"the agent {message}", rule.code, ran)
+        failure.payload, failure.content_type = said.payload, said.content_type
     else:
         status = 429 if fault is Fault.THROTTLED else said.status
-        verdict = Failure(fault, message, status=status, retry_after=said.retry_after)
+        failure = Failure(fault, message, status=status, retry_after=said.retry_after)
         if fault is Fault.FAILED:
-            verdict.ran = RAN_YES  # The rule knows better than the status.
-    verdict.replayed = said.replayed
-    return verdict
+            failure.ran = RAN_YES  # The rule knows better than the status.
+    failure.replayed = said.replayed
+    return failure
 
 
 def _find(expression: str, body: Any) -> Any:

@@ -30,41 +30,41 @@ class _Expiry:
 class LeaseExpiry:
     def __init__(self, clock: Callable[[], float] = monotonic) -> None:
         self._clock = clock
-        self._lapses: dict[str, _Expiry] = {}
+        self._expiries: dict[str, _Expiry] = {}
 
     @property
     def held(self) -> int:
-        return sum(not lapse.dropped for lapse in self._lapses.values())
+        return sum(not expiry.dropped for expiry in self._expiries.values())
 
     def __bool__(self) -> bool:
-        return bool(self._lapses)
+        return bool(self._expiries)
 
     def add(self, key: str, record: InstanceRecord) -> None:
-        self._lapses[key] = _Expiry(record, self._clock(), lease_seconds(record.instance.agent))
+        self._expiries[key] = _Expiry(record, self._clock(), lease_seconds(record.instance.agent))
 
     def discard(self, key: str) -> None:
-        self._lapses.pop(key, None)
+        self._expiries.pop(key, None)
 
     def judge(self, table_size: int, steady_seconds: float) -> tuple[list[str], dict[str, InstanceRecord]]:
         """The keys to drop from the table, and the records to put back into it.
 
         `steady_seconds` is how long heartbeats have been able to get through: an instance that has had
-        a whole lease of that has only itself to blame. Agents that are all cut off lapse one by one, so
+        a whole lease of that is itself at fault. Agents that are all cut off expire one by one, so
         the dropped are remembered for a lease, and return if the loss turns out to be most of the table.
         """
         now = self._clock()
-        recent = [lapse for lapse in self._lapses.values() if now - lapse.at < _MASS_SECONDS]
+        recent = [expiry for expiry in self._expiries.values() if now - expiry.at < _MASS_SECONDS]
         is_mass = len(recent) >= _MASS_MINIMUM and len(recent) > table_size - self.held
         drop, restore = [], {}
-        for key, lapse in list(self._lapses.items()):
-            if is_mass and now - lapse.at < _MASS_SECONDS:
-                lapse.in_mass_at = now
-                if lapse.dropped:
-                    lapse.dropped, restore[key] = False, lapse.record
-            elif lapse.dropped:
-                if now - lapse.at > lapse.lease:
-                    del self._lapses[key]
-            elif now - lapse.at > _GRACE_SECONDS and min(steady_seconds, now - lapse.in_mass_at) >= lapse.lease:
-                lapse.dropped = True
+        for key, expiry in list(self._expiries.items()):
+            if is_mass and now - expiry.at < _MASS_SECONDS:
+                expiry.in_mass_at = now
+                if expiry.dropped:
+                    expiry.dropped, restore[key] = False, expiry.record
+            elif expiry.dropped:
+                if now - expiry.at > expiry.lease:
+                    del self._expiries[key]
+            elif now - expiry.at > _GRACE_SECONDS and min(steady_seconds, now - expiry.in_mass_at) >= expiry.lease:
+                expiry.dropped = True
                 drop.append(key)
         return drop, restore

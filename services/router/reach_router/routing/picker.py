@@ -62,7 +62,7 @@ def pick(target: Target, place: Placement | None, tried: Collection[Instance], n
 def pick_for_session(
     target: Target, place: Placement, tried: Collection[Instance], homes: Affinity, live: Container[int], now: float
 ) -> Endpoint:
-    """A session keeps its home for as long as that has weight. While the home is away, another stands in.
+    """A session keeps its home for as long as that has weight. While the home is away, another replaces it.
 
     `live` has the seeds of all instances.
     """

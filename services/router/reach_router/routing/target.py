@@ -62,7 +62,7 @@ class Target:
         self.place: Place = ("", "", kind, "", "")
         # A refusal by rate must cost no slot, and the router's own room is held for the shortest time.
         self.limits = (*_rate_limits("rate", rules, caller, governor), *_concurrency_limits(rules, governor), capacity)
-        # Requests for approval have buckets of their own, or a gated call would use up two calls' worth.
+        # Requests for approval have buckets of their own, or a call that needs one would count twice.
         self.approval_limits = _rate_limits("questions", rules, caller, governor) if rules.approvals else ()
         # Serialised messages merge when joined, and this follows the request's.
         header = Header(source_agent=caller.name, tenant=caller.tenant)
@@ -70,9 +70,9 @@ class Target:
 
     def has_rules_of(self, other: "Target") -> bool:
         """Whether a call that has passed the other's stages would have met the same here."""
-        return self._terms() == other._terms()
+        return self._identity() == other._identity()
 
-    def _terms(self) -> object:
+    def _identity(self) -> object:
         return self.rules.way, self.rules.policies, self.idempotent, self.schemas, self.checks
 
 

@@ -44,8 +44,8 @@ class Spans:
     def samples(self, request: Request, trace_id: str, now: float) -> bool:
         if self._sampler is not None:
             parent = _context(trace_id, request.parent_id, request.sampled)
-            verdict = self._sampler.should_sample(parent, int(trace_id, 16), request.capability)
-            return verdict.decision is Decision.RECORD_AND_SAMPLE
+            sampling = self._sampler.should_sample(parent, int(trace_id, 16), request.capability)
+            return sampling.decision is Decision.RECORD_AND_SAMPLE
         if request.trace_id:
             return request.sampled
         if now >= self._second_ends:

@@ -1,6 +1,6 @@
 """Many calls on one gRPC stream. Callers, routers and agents all use this code.
 
-A gRPC message is dear in Python and a repeated field is cheap, so each message carries whatever
+A gRPC message is expensive in Python and a repeated field is cheap, so each message carries whatever
 frames became ready during the previous write.
 """
 

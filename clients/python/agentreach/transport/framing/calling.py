@@ -12,7 +12,7 @@ from google.protobuf.message import DecodeError
 from agentreach.errors import ReachError
 from agentreach.transport import dial
 from agentreach.transport.framing import MAX_BACKLOG, streams
-from agentreach.transport.framing.link import Link
+from agentreach.transport.framing.link import FramedLink
 from agentreach.transport.framing.streams import BROKEN, Stream
 from agentreach.v1.envelope_pb2 import Envelope
 from agentreach.v1.frame_pb2 import RAN_YES, Data, End, Frame, Progress
@@ -35,7 +35,7 @@ class Listener(Protocol):
         """The stream broke. If `sent` is false, the peer cannot have run the call."""
 
 
-class CallingLink(Link):
+class CallingLink(FramedLink):
     """One connection with one stream. It is never reused: after a break, make another."""
 
     def __init__(self, connect: Callable[[], Awaitable[Stream]], peer: str) -> None:

@@ -16,7 +16,7 @@ _ENOUGH_BYTES = 32 * 1024
 _CRUMB_BYTES = 1024
 
 
-class Link(ABC):
+class FramedLink(ABC):
     def __init__(self, *, framed: bool) -> None:
         self.outbox = Outbox(self._wake_writer, slicing=framed)
         self._loop = asyncio.get_running_loop()

@@ -15,7 +15,7 @@ Batch = SendRequest
 Kind = Literal["open", "data", "end", "progress"]
 
 _SMALL = 16 * 1024
-_QUICK_LANE = 1024 * 1024
+_MAX_QUICK_BYTES = 1024 * 1024
 _FRAME_OVERHEAD = 256
 # After this many messages with no small frame, one is unlikely to come and wait behind a long slice.
 _LONE_MESSAGES = 16
@@ -31,9 +31,9 @@ class _Parcel:
 
 
 class Outbox:
-    """Each message holds all of the quick lane and about one slice of the bulk lane.
+    """Each message holds all of the quick queue and about one slice of the bulk queue.
 
-    A call's frames keep their order: once one is in the bulk lane, the next follow it there.
+    A call's frames keep their order: once one is in the bulk queue, the next follow it there.
     """
 
     def __init__(self, ready: Callable[[], None], *, slicing: bool) -> None:
@@ -64,7 +64,7 @@ class Outbox:
     def put(self, call_id: int, kind: Kind, payload: bytes, extra: int = 0) -> Any:
         """Queues a frame and returns its body, to be filled in at once with about `extra` more bytes."""
         size = len(payload) + extra + _FRAME_OVERHEAD
-        if size > _SMALL or self._quick_bytes > _QUICK_LANE or call_id in self._bulk_by_call:
+        if size > _SMALL or self._quick_bytes > _MAX_QUICK_BYTES or call_id in self._bulk_by_call:
             return self._put_bulk(call_id, kind, payload)
         if not self._quick_bytes:
             self._ready()
@@ -89,7 +89,7 @@ class Outbox:
         return body
 
     def drop(self, call_id: int) -> bool:
-        """Forgets the call's frames in the bulk lane, even a payload that is partly sent, if it has any."""
+        """Forgets the call's frames in the bulk queue, even a payload that is partly sent, if it has any."""
         parcels = self._bulk_by_call.pop(call_id, ())
         for parcel in parcels:
             del self._bulk[parcel]
@@ -101,7 +101,7 @@ class Outbox:
             self.drop(call_id)
 
     def recall_open(self, call_id: int) -> bool:
-        """Takes the call's open frame out of the quick lane, if it is still there."""
+        """Takes the call's open frame out of the quick queue, if it is still there."""
         frames = self._quick.frames
         for frame in frames[self._indexed :]:
             if frame.HasField("open"):

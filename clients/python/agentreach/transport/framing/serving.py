@@ -11,7 +11,7 @@ from google.protobuf.message import DecodeError
 from agentreach.errors import ReachError
 from agentreach.transport import dial
 from agentreach.transport.framing import CHUNK_OVERHEAD, MAX_BACKLOG
-from agentreach.transport.framing.link import Link
+from agentreach.transport.framing.link import FramedLink
 from agentreach.transport.framing.outbox import Batch
 from agentreach.transport.framing.streams import BROKEN, Stream, accept
 from agentreach.v1.envelope_pb2 import Envelope
@@ -34,7 +34,7 @@ class Served(Protocol):
     def on_lost(self) -> None: ...
 
 
-class ServingLink(Link):
+class ServingLink(FramedLink):
     def __init__(self, stream: Stream) -> None:
         self._framed = stream.is_framed
         super().__init__(framed=self._framed)
@@ -87,7 +87,7 @@ class ServingLink(Link):
         self._writer.cancel()
 
     def refuse(self, call_id: int, error: ReachError, *, may_have_run: bool = False) -> None:
-        """If a call with this id is open, it is cancelled, and this is its one ending."""
+        """If a call with this id is open, it is cancelled, and this is its final result."""
         if self._head is not None and self._head.id == call_id:
             self._head, self._slices = None, []
         live = self.calls.get(call_id)

@@ -15,9 +15,9 @@ export async function signIn(token) {
 
 /** Whether copies of the session have ended too. In this browser it ends anyway: the cookie needs the key. */
 export function signOut() {
-  const ending = request("DELETE", "session");
+  const signOutRequest = request("DELETE", "session");
   localStorage.removeItem(KEY);
-  return ending.then(
+  return signOutRequest.then(
     () => true,
     () => false,
   );

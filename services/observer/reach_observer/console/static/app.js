@@ -15,7 +15,7 @@ import login from "./pages/login.js";
 import topology from "./pages/topology.js";
 import trace from "./pages/trace.js";
 import traces from "./pages/traces.js";
-import trial from "./pages/try.js";
+import tryCall from "./pages/try.js";
 import { empty, when } from "./parts.js";
 
 const TABS = [
@@ -25,7 +25,7 @@ const TABS = [
   { label: "Traces", pages: { traces, trace } },
   { label: "In flight", pages: { "in-flight": inFlight } },
   { label: "Inbox", pages: { inbox } },
-  { label: "Try", pages: { try: trial } },
+  { label: "Try", pages: { try: tryCall } },
 ];
 
 const COPIES_REMAIN =

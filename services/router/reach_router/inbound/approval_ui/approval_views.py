@@ -16,7 +16,7 @@ STYLE_HASH = f"sha256-{base64.b64encode(hashlib.sha256(_STYLE.encode()).digest()
 
 
 @dataclass
-class Visit:
+class PageView:
     link: str
     # What a form must send back to show that it came from this page.
     check: str
@@ -24,7 +24,7 @@ class Visit:
     comment: str = ""
 
 
-def sign_in(visit: Visit, problem: str = "") -> str:
+def sign_in(view: PageView, problem: str = "") -> str:
     fields = (
         # A password manager files the token under this name.
         "<input hidden autocomplete=username value=approver>"
@@ -35,17 +35,17 @@ def sign_in(visit: Visit, problem: str = "") -> str:
     return _document(
         "Sign in",
         f"{_problem(problem)}<h1>Sign in to see this request</h1><p>This browser stays signed in for 30 days.</p>"
-        f"{_form(visit, fields)}<p class=note>No token? An admin makes one:<br>"
+        f"{_form(view, fields)}<p class=note>No token? An admin makes one:<br>"
         "<code>reach token create --agent NAME</code> <code>--role approver</code></p>",
     )
 
 
-def request(visit: Visit, approval: Approval, problem: str) -> str:
+def request(view: PageView, approval: Approval, problem: str) -> str:
     header = approval.header
     is_open = not approval.HasField("receipt") and time.time() < approval.expires_at
-    is_own = approval.source == visit.approver
+    is_own = approval.source == view.approver
     if not is_open:
-        state = _ending(approval)
+        state = _final_state(approval)
     elif is_own:
         state = _state("wait", "This is your own request", "Someone else must decide it.")
     else:
@@ -74,49 +74,49 @@ def request(visit: Visit, approval: Approval, problem: str) -> str:
         f"{_problem(problem)}{state}<h1>{as_html(approval.source)} <span>{'asks' if is_open else 'asked'} for</span> "
         f"{as_html(approval.capability)}</h1>{_facts(facts)}<h2>Payload, {approval.payload_bytes:,} bytes</h2>{payload}"
         f"<details><summary>Details</summary>{_facts(details)}</details>"
-        f"{_choice(visit, approval) if is_open and not is_own else ''}",
-        visit,
+        f"{_choice(view, approval) if is_open and not is_own else ''}",
+        view,
     )
 
 
-def unknown_link(visit: Visit | None) -> str:
+def unknown_link(view: PageView | None) -> str:
     text = "Check that the whole link was copied, and that your token is for the tenant that sent it."
-    return _document("Unknown link", f"<h1>Unknown link</h1><p>No request has this link. {text}</p>", visit)
+    return _document("Unknown link", f"<h1>Unknown link</h1><p>No request has this link. {text}</p>", view)
 
 
-def stale_form(visit: Visit) -> str:
+def stale_form(view: PageView) -> str:
     text = "The form was out of date, came from another site, or this browser refuses cookies."
-    return _document("Nothing was done", f"<h1>Nothing was done</h1><p>{text}</p>{_again(visit)}")
+    return _document("Nothing was done", f"<h1>Nothing was done</h1><p>{text}</p>{_again(view)}")
 
 
-def unavailable(visit: Visit) -> str:
+def unavailable(view: PageView) -> str:
     text = "The service that keeps requests cannot be reached just now. Nothing is lost."
-    return _document("Unavailable", f"<h1>Unavailable for now</h1><p>{text}</p>{_again(visit)}", visit)
+    return _document("Unavailable", f"<h1>Unavailable for now</h1><p>{text}</p>{_again(view)}", view)
 
 
-def unconfirmed(visit: Visit, decision: str) -> str:
+def unconfirmed(view: PageView, decision: str) -> str:
     text = "The service that keeps requests did not answer, so your decision may not have been recorded."
     fields = (
-        f'<input type=hidden name=comment value="{escape(visit.comment)}">'
+        f'<input type=hidden name=comment value="{escape(view.comment)}">'
         f'<div class=buttons><button name=action value="{escape(decision)}">Send it again</button></div>'
     )
-    body = f"<h1>Not confirmed</h1><p>{text} Sending it again is safe.</p>{_form(visit, fields)}{_again(visit)}"
-    return _document("Not confirmed", body, visit)
+    body = f"<h1>Not confirmed</h1><p>{text} Sending it again is safe.</p>{_form(view, fields)}{_again(view)}"
+    return _document("Not confirmed", body, view)
 
 
-def _choice(visit: Visit, approval: Approval) -> str:
+def _choice(view: PageView, approval: Approval) -> str:
     effect = "Your decision and comment are the reply." if approval.is_reply else "Approving sends this payload, once."
     return _form(
-        visit,
+        view,
         "<label for=comment>Comment (optional)</label>"
-        f"<textarea id=comment name=comment rows=2 maxlength=4000>{escape(visit.comment)}</textarea>"
+        f"<textarea id=comment name=comment rows=2 maxlength=4000>{escape(view.comment)}</textarea>"
         "<div class=buttons><button class=no name=action value=reject>Reject</button>"
         "<button class=yes name=action value=approve>Approve</button></div>"
         f"<p class=note>{effect} A decision is final.</p>",
     )
 
 
-def _ending(approval: Approval) -> str:
+def _final_state(approval: Approval) -> str:
     receipt = approval.receipt
     if receipt.decided_by:
         tone, title = ("yes", "Approved") if receipt.decision == "approve" else ("no", "Rejected")
@@ -139,18 +139,18 @@ def _facts(facts: dict[str, str]) -> str:
     return f"<dl>{''.join(f'<dt>{name}</dt><dd>{as_html(text)}</dd>' for name, text in facts.items() if text)}</dl>"
 
 
-def _again(visit: Visit) -> str:
-    return f'<p><a href="{escape(visit.link)}">Open the request again</a></p>'
+def _again(view: PageView) -> str:
+    return f'<p><a href="{escape(view.link)}">Open the request again</a></p>'
 
 
-def _form(visit: Visit, fields: str) -> str:
-    return f'<form method=post><input type=hidden name=check value="{visit.check}">{fields}</form>'
+def _form(view: PageView, fields: str) -> str:
+    return f'<form method=post><input type=hidden name=check value="{view.check}">{fields}</form>'
 
 
-def _document(title: str, body: str, visit: Visit | None = None) -> str:
+def _document(title: str, body: str, view: PageView | None = None) -> str:
     account = ""
-    if visit and visit.approver:
-        account = _form(visit, f"{as_html(visit.approver)} <button name=action value=sign-out>Sign out</button>")
+    if view and view.approver:
+        account = _form(view, f"{as_html(view.approver)} <button name=action value=sign-out>Sign out</button>")
     return (
         '<!doctype html><html lang=en><meta charset=utf-8><meta name=viewport content="width=device-width">'
         f"<title>{title} · Agent-Reach</title><style>{_STYLE}</style>"

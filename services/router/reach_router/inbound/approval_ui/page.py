@@ -15,7 +15,7 @@ from agentreach.v1.tasks_pb2 import DecideRequest, GetApprovalRequest
 from reach_common.identity.principals import Principal
 from reach_common.store.sign_ins import SignIns
 from reach_router.inbound.approval_ui import approval_views as views
-from reach_router.inbound.approval_ui.approval_views import Visit
+from reach_router.inbound.approval_ui.approval_views import PageView
 from reach_router.router import Router
 
 _SCOPE = "approve"
@@ -58,69 +58,69 @@ class ApprovalPage:
         if not (link.isascii() and link.isalnum()):
             return _page(views.unknown_link(None), 404)
         nonce = request.cookies.get(_NONCE_COOKIE) or secrets.token_hex(16)
-        visit = Visit(
+        view = PageView(
             link, check=hmac.new((cookie or nonce).encode(errors="replace"), link.encode(), "sha256").hexdigest()
         )
         try:
-            response = await (self._act if request.method == "POST" else self._look)(request, visit, token)
+            response = await (self._act if request.method == "POST" else self._look)(request, view, token)
         except ReachError as error:
-            response = _refusal(visit, error)
+            response = _refusal(view, error)
         if _NONCE_COOKIE not in request.cookies:
             self._set_cookie(response, _NONCE_COOKIE, nonce, None)
         return response
 
-    async def _look(self, request: web.Request, visit: Visit, token: str) -> web.Response:
+    async def _look(self, request: web.Request, view: PageView, token: str) -> web.Response:
         if not request.cookies.get(_TOKEN_COOKIE):
-            return _page(views.sign_in(visit))
-        await self._admit(visit, token)
-        return await self._show(visit, token)
+            return _page(views.sign_in(view))
+        await self._admit(view, token)
+        return await self._show(view, token)
 
-    async def _act(self, request: web.Request, visit: Visit, token: str) -> web.Response:
+    async def _act(self, request: web.Request, view: PageView, token: str) -> web.Response:
         form = dict(parse_qsl((await request.read()).decode(errors="replace")))
         # The Origin header is of no use here: under `no-referrer` a browser sends "null".
         from_here = request.headers.get("Sec-Fetch-Site", "same-origin") == "same-origin"
-        if not (from_here and hmac.compare_digest(form.get("check", "").encode(), visit.check.encode())):
-            return _page(views.stale_form(visit), 403)
-        response = _back_to(visit)
+        if not (from_here and hmac.compare_digest(form.get("check", "").encode(), view.check.encode())):
+            return _page(views.stale_form(view), 403)
+        response = _back_to(view)
         match action := form.get("action", ""):
             case "sign-in":
-                approver = await self._admit(visit, pasted := form.get("token", "").strip())
+                approver = await self._admit(view, pasted := form.get("token", "").strip())
                 cookie = self._sign_ins.seal(pasted, approver, _SCOPE)
                 self._set_cookie(response, _TOKEN_COOKIE, cookie, _SIGNED_IN_SECONDS)
             case "sign-out":
                 try:
                     await self._sign_ins.end(request.cookies.get(_TOKEN_COOKIE, ""), _SCOPE)
                 except ReachError:
-                    response = _page(views.sign_in(visit, _COPIES_REMAIN), 503)
+                    response = _page(views.sign_in(view, _COPIES_REMAIN), 503)
                 self._set_cookie(response, _TOKEN_COOKIE, "", 0)
             case _:
-                visit.comment = form.get("comment", "").replace("\r\n", "\n").strip()
-                return await self._decide(visit, token, action)
+                view.comment = form.get("comment", "").replace("\r\n", "\n").strip()
+                return await self._decide(view, token, action)
         return response
 
-    async def _decide(self, visit: Visit, token: str, decision: str) -> web.Response:
-        approver = await self._admit(visit, token)
+    async def _decide(self, view: PageView, token: str, decision: str) -> web.Response:
+        approver = await self._admit(view, token)
         # A second press repeats the id, and so gets the first one's answer. A change of mind does not.
-        request_id = decision + hmac.new(approver.digest.encode(), visit.comment.encode(), "sha256").hexdigest()
-        wanted = DecideRequest(token=visit.link, decision=decision, comment=visit.comment, request_id=request_id)
+        request_id = decision + hmac.new(approver.digest.encode(), view.comment.encode(), "sha256").hexdigest()
+        wanted = DecideRequest(token=view.link, decision=decision, comment=view.comment, request_id=request_id)
         try:
             await self._router.ledger.forward("Decide", wanted, token)
         except ReachError as error:
             if error.code == "UNAVAILABLE":
-                return _page(views.unconfirmed(visit, decision), 503)
-            return await self._show(visit, token, f"That changed nothing: {error.message}.", error.http_status)
-        return _back_to(visit)
+                return _page(views.unconfirmed(view, decision), 503)
+            return await self._show(view, token, f"That changed nothing: {error.message}.", error.http_status)
+        return _back_to(view)
 
-    async def _admit(self, visit: Visit, token: str) -> Principal:
+    async def _admit(self, view: PageView, token: str) -> Principal:
         principal = await self._router.cluster.authenticate(token)
         principal.require("approver")
-        visit.approver = principal.name
+        view.approver = principal.name
         return principal
 
-    async def _show(self, visit: Visit, token: str, problem: str = "", status: int = 200) -> web.Response:
-        found = await self._router.ledger.forward("GetApproval", GetApprovalRequest(token=visit.link), token)
+    async def _show(self, view: PageView, token: str, problem: str = "", status: int = 200) -> web.Response:
+        found = await self._router.ledger.forward("GetApproval", GetApprovalRequest(token=view.link), token)
         # A payload may have 16 MiB, and calls must go on meanwhile.
-        return _page(await asyncio.to_thread(views.request, visit, found.approval, problem), status)
+        return _page(await asyncio.to_thread(views.request, view, found.approval, problem), status)
 
     def _set_cookie(self, response: web.Response, name: str, value: str, seconds: int | None) -> None:
         # Lax, since a link that is opened from a chat comes from another site.
@@ -129,22 +129,22 @@ class ApprovalPage:
         )
 
 
-def _refusal(visit: Visit, error: ReachError) -> web.Response:
+def _refusal(view: PageView, error: ReachError) -> web.Response:
     match error.code:
         case "UNAUTHENTICATED":
-            html = views.sign_in(visit, "That token is unknown, or has been revoked or has expired.")
+            html = views.sign_in(view, "That token is unknown, or has been revoked or has expired.")
         case "FORBIDDEN":
-            html = views.sign_in(visit, f"Not an approver: {error.message}.")
+            html = views.sign_in(view, f"Not an approver: {error.message}.")
         case "NOT_FOUND":
-            html = views.unknown_link(visit)
+            html = views.unknown_link(view)
         case _:
-            html = views.unavailable(visit)
+            html = views.unavailable(view)
     return _page(html, error.http_status)
 
 
-def _back_to(visit: Visit) -> web.Response:
+def _back_to(view: PageView) -> web.Response:
     """The address is relative, so that it holds behind any proxy."""
-    return web.Response(status=303, headers={**_HEADERS, "Location": visit.link})
+    return web.Response(status=303, headers={**_HEADERS, "Location": view.link})
 
 
 def _page(html: str, status: int = 200) -> web.Response:

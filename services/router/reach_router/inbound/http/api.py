@@ -1,4 +1,4 @@
-"""The HTTP door: its routes, and what each request must pass first."""
+"""The HTTP API: its routes, and what each request must pass first."""
 
 import asyncio
 import contextlib
@@ -39,7 +39,7 @@ class HttpApi:
         self._registry, self._secret = registry, secret
         self._open_requests = 0
         self._draining = False
-        self._guarded_call = self._guarded(self._call)
+        self._checked_call = self._with_checks(self._call)
 
     def routes(self) -> list[web.RouteDef]:
         table: list[tuple[str, str, Handler]] = [
@@ -57,11 +57,11 @@ class HttpApi:
             *event_routes(self._router.cluster),
             ("*", "/{rest:.*}", self._unknown),
         ]
-        return [web.route(method, path, self._guarded(endpoint)) for method, path, endpoint in table]
+        return [web.route(method, path, self._with_checks(endpoint)) for method, path, endpoint in table]
 
     def shortcut(self, request: web.Request) -> Awaitable[web.StreamResponse] | None:
         is_call = _PLAIN_CALL(request.raw_path) and request.method == "POST" and hdrs.EXPECT not in request.headers
-        return self._guarded_call(request) if is_call else None
+        return self._checked_call(request) if is_call else None
 
     async def drain(self, runner: web.AppRunner, seconds: float) -> None:
         """Stops listening, and closes each connection after its next response."""
@@ -75,7 +75,7 @@ class HttpApi:
                 while self._open_requests:
                     await asyncio.sleep(0.01)
 
-    def _guarded(self, endpoint: Handler) -> Callable[[web.Request], Awaitable[web.StreamResponse]]:
+    def _with_checks(self, endpoint: Handler) -> Callable[[web.Request], Awaitable[web.StreamResponse]]:
         async def handle(request: web.Request) -> web.StreamResponse:
             # A request that only waits for a task can be made again anywhere, so no drain waits for it.
             counts = request.method != "GET"

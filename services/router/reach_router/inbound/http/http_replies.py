@@ -1,4 +1,4 @@
-"""Turns a call's ending, or its chunks as they come, into an HTTP response."""
+"""Turns a call's final result, or its chunks as they come, into an HTTP response."""
 
 import asyncio
 import contextlib
@@ -30,7 +30,7 @@ _MAX_UNSENT_PROGRESS = 256
 
 
 class HttpCall:
-    """The door of one call."""
+    """Receives the answer of one call."""
 
     def __init__(
         self, pipeline: Pipeline, caller: Principal, request: web.Request, head: bytes, payload: bytes

@@ -8,9 +8,9 @@ from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
 from agentreach.errors import ReachError
-from reach_common.limits.shares import Share
+from reach_common.limits.shares import FairShare
 
-MEMORY = web.RequestKey("memory", Share)
+MEMORY = web.RequestKey("memory", FairShare)
 PIECE = 256 * 1024
 # For each piece, once the caller has used up its share.
 _HURRIED_SECONDS = 2.0

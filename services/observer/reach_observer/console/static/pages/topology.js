@@ -9,7 +9,7 @@ import { Drawing } from "../topology/drawing.js";
 import { around, flowsOf, graphOf, keeping } from "../topology/graph.js";
 import { flowTable, readFlows, total, windowChoice } from "../traffic.js";
 
-const MAX_ALARMS = 4;
+const MAX_WARNINGS = 4;
 const LEGEND = { good: "under 1% fail", warn: "1–5% fail", bad: "5% or more fail" };
 
 export default function topology({ query, live, draw }) {
@@ -47,9 +47,9 @@ export default function topology({ query, live, draw }) {
         ["Instances", instances.data?.length ?? "–"],
         ["Open breakers", breakers?.length ?? "–", breakers?.length > 0 && "bad"],
       ]),
-      origins.slice(0, MAX_ALARMS).map(alarm),
-      origins.length > MAX_ALARMS &&
-        h("p.note", `Failures also begin in ${plural(origins.length - MAX_ALARMS, "other place")}.`),
+      origins.slice(0, MAX_WARNINGS).map(warning),
+      origins.length > MAX_WARNINGS &&
+        h("p.note", `Failures also begin in ${plural(origins.length - MAX_WARNINGS, "other place")}.`),
       h(
         "section.card",
         toolbar(whole, chosen),
@@ -64,7 +64,7 @@ export default function topology({ query, live, draw }) {
     ];
   }
 
-  function alarm(node) {
+  function warning(node) {
     const weight = (flow) => (node.isFailing ? flow.failures : Number(flow.codes.CANCELLED ?? 0));
     const { capability } = flowsOf(node.into).sort((a, b) => weight(b) - weight(a))[0];
     const isOpen = health.data?.open_breakers.some((breaker) => breaker.agent === node.id);

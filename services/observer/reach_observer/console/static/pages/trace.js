@@ -7,7 +7,7 @@ import { address, agentLink, capabilityLink } from "../links.js";
 import { badge, banner, card, empty, facts, figures, heading, outcome, version, when } from "../parts.js";
 
 const STATES = ["PENDING", "ROUTED", "ACCEPTED", "PROCESSING", "RETRYING"];
-const MAX_VERDICTS = 5;
+const MAX_CAUSES = 5;
 
 export default function tracePage({ name, live }) {
   const trace = live(() => get("trace", { id: name }));
@@ -35,7 +35,7 @@ function content({ hops, truncated }) {
   const culprits = hops.filter((hop) => hop.at_fault),
     open = hops.filter((hop) => hop.state);
   return [
-    culprits.slice(0, MAX_VERDICTS).map((hop) => verdict(hop, hops)),
+    culprits.slice(0, MAX_CAUSES).map((hop) => rootCause(hop, hops)),
     open.length > 0 &&
       banner("info", `${plural(open.length, "call")} in this trace ${open.length > 1 ? "are" : "is"} still open.`),
     truncated && banner("warn", "The trace has more hops than are shown."),
@@ -62,7 +62,7 @@ function content({ hops, truncated }) {
   ];
 }
 
-function verdict(hop, hops) {
+function rootCause(hop, hops) {
   const { call } = hop;
   return banner(
     "bad",

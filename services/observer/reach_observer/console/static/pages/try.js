@@ -15,7 +15,7 @@ const TIERS = {
   semantic: "its description is the closest",
 };
 
-export default function trial({ query, user, live, draw }) {
+export default function tryCall({ query, user, live, draw }) {
   const instances = live(() => get("agents"));
   let route, reply;
 

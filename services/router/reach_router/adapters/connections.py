@@ -1,6 +1,6 @@
 """Connections that an instance's attempts share.
 
-A link is opened once and never mended. The next attempt gets a new one, so nothing is ever sent twice.
+A connection is opened once and never mended. The next attempt gets a new one, so nothing is ever sent twice.
 """
 
 import asyncio
@@ -16,7 +16,7 @@ _closings: set[asyncio.Task[Any]] = set()
 
 
 def close_later(closing: Coroutine[Any, Any, object]) -> None:
-    """No call waits for a farewell, or fails by one."""
+    """No call waits for a connection to close, or fails because of that."""
 
     async def close() -> None:
         with contextlib.suppress(Exception):
@@ -27,8 +27,8 @@ def close_later(closing: Coroutine[Any, Any, object]) -> None:
     task.add_done_callback(_closings.discard)
 
 
-class Link(ABC):
-    """`settings` are what it was opened with. Once they change, new attempts get a new link."""
+class SharedConnection(ABC):
+    """`settings` are what it was opened with. Once they change, new attempts get a new connection."""
 
     def __init__(self, settings: object) -> None:
         self.settings = settings
@@ -60,11 +60,11 @@ class Link(ABC):
         return None
 
 
-L = TypeVar("L", bound=Link)
+L = TypeVar("L", bound=SharedConnection)
 
 
-class Links(Generic[L]):
-    """The current link under each name. One that is replaced closes when its last user has left."""
+class ConnectionPool(Generic[L]):
+    """The current connection under each name. One that is replaced closes when its last user has left."""
 
     def __init__(self) -> None:
         self._current: dict[str, L] = {}
@@ -72,19 +72,19 @@ class Links(Generic[L]):
 
     @contextlib.asynccontextmanager
     async def use(self, name: str, settings: object, create: Callable[[], L]) -> AsyncIterator[L]:
-        link = self._current.get(name)
-        if link is None or link.settings != settings or not link.is_usable():
+        shared = self._current.get(name)
+        if shared is None or shared.settings != settings or not shared.is_usable():
             self._drop(name)
-            link = self._current[name] = create()
-        link.users += 1
+            shared = self._current[name] = create()
+        shared.users += 1
         try:
-            if failed := await asyncio.shield(link.opening):
+            if failed := await asyncio.shield(shared.opening):
                 raise Failed(dataclasses.replace(failed.failure))
-            yield link
+            yield shared
         finally:
-            link.users -= 1
-            if self._current.get(name) is not link:
-                _close_if_unused(link)
+            shared.users -= 1
+            if self._current.get(name) is not shared:
+                _close_if_unused(shared)
             elif self._retired:
                 self._drop(name)
 
@@ -94,10 +94,10 @@ class Links(Generic[L]):
             self._drop(name)
 
     def _drop(self, name: str) -> None:
-        if link := self._current.pop(name, None):
-            _close_if_unused(link)
+        if shared := self._current.pop(name, None):
+            _close_if_unused(shared)
 
 
-def _close_if_unused(link: Link) -> None:
-    if not link.users:
-        close_later(link.finish())
+def _close_if_unused(shared: SharedConnection) -> None:
+    if not shared.users:
+        close_later(shared.finish())

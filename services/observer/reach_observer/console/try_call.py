@@ -15,7 +15,7 @@ from agentreach.wire.listings import error_document, to_dict
 from reach_observer.console.visit import Route, Visit, body
 
 
-class _Trial(msgspec.Struct):
+class _TestCall(msgspec.Struct):
     capability: str = ""
     agent: str = ""
     labels: list[str] = []
@@ -28,8 +28,8 @@ class _Trial(msgspec.Struct):
 
 
 async def _route(visit: Visit) -> object:
-    trial = await body(visit.request, _Trial)
-    request = RouteRequest(header=envelope_for(trial.capability, trial.options()).header)
+    test = await body(visit.request, _TestCall)
+    request = RouteRequest(header=envelope_for(test.capability, test.options()).header)
     try:
         return to_dict(await visit.ask(ReachStub, "Route", request))
     except ReachError as error:
@@ -37,15 +37,15 @@ async def _route(visit: Visit) -> object:
 
 
 async def _call(visit: Visit) -> object:
-    trial = await body(visit.request, _Trial)
-    payload = trial.payload.strip().encode() or b"null"
+    test = await body(visit.request, _TestCall)
+    payload = test.payload.strip().encode() or b"null"
     payloads.decode(payload, payloads.JSON)
-    options = trial.options()
+    options = test.options()
     options["content_type"] = payloads.JSON
     async with Client(await visit.routers.addresses(), token=visit.token) as client:
         started = monotonic()
         try:
-            reply = await client.call(trial.capability, payload, **options)
+            reply = await client.call(test.capability, payload, **options)
         except ReachError as error:
             return _failure(error)
         seconds = monotonic() - started
@@ -54,7 +54,7 @@ async def _call(visit: Visit) -> object:
 
 
 def _failure(error: ReachError) -> object:
-    """A request that fails is a trial's result, and no failure of the console's own route."""
+    """A request that fails is the result of trying it, and no failure of the console's own route."""
     return {"failure": error_document(error) | {"payload": None if error.payload is None else _text(error.payload)}}
 
 

@@ -1,6 +1,6 @@
 """Carries the requests of the MCP and A2A SDKs, which are written for httpx, over the router's own sessions.
 
-The SDKs fold most failures into one error. A link sees each request, so it can tell whether the agent ran.
+The SDKs fold most failures into one error. A transport sees each request, so it can tell whether the agent ran.
 """
 
 import asyncio
@@ -22,11 +22,11 @@ from reach_router.failures import Failed, Failure, Fault
 
 # An MCP result holds its payload twice, once of them escaped.
 MAX_MESSAGE_BYTES = 3 * payloads.MAX_PAYLOAD
-_FAREWELL_SECONDS = 2
+_SHUTDOWN_TIMEOUT_SECONDS = 2
 _MAX_MESSAGE_CHARACTERS = 1000
 
 
-class Link(httpx2.AsyncBaseTransport):
+class Transport(httpx2.AsyncBaseTransport):
     """For one attempt or one description. `client` follows no redirect, and has no timeout, proxy or retry."""
 
     def __init__(
@@ -70,9 +70,9 @@ class Link(httpx2.AsyncBaseTransport):
         if request.method == "GET" and "Mcp-Session-Id" in request.headers and "Last-Event-ID" not in request.headers:
             return httpx2.Response(405)  # A stream for news outside any call, of which none is wanted.
         if request.method == "DELETE":
-            # The end of a session must not hold back, or stand in for, the answer that came before it.
+            # The end of a session must not hold back or replace the answer that came before it.
             with contextlib.suppress(aiohttp.ClientError, OSError, Failed):
-                async with asyncio.timeout(_FAREWELL_SECONDS):
+                async with asyncio.timeout(_SHUTDOWN_TIMEOUT_SECONDS):
                     (await self._request(request)).release()
             return httpx2.Response(204)
         sent_before = self.sent
@@ -142,32 +142,33 @@ class Link(httpx2.AsyncBaseTransport):
 
 
 class _Body(httpx2.AsyncByteStream):
-    def __init__(self, link: Link, response: aiohttp.ClientResponse) -> None:
-        self._link, self._response = link, response
+    def __init__(self, transport: Transport, response: aiohttp.ClientResponse) -> None:
+        self._transport, self._response = transport, response
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
         has_events, size = self._response.content_type == "text/event-stream", 0
-        if (bodies := self._link.bodies) is not None:
+        if (bodies := self._transport.bodies) is not None:
             bodies.append(kept := bytearray())
         try:
             while piece := await self._response.content.readany():
                 size = 0 if has_events and (b"\n\n" in piece or b"\r\n\r\n" in piece) else size + len(piece)
                 if size > MAX_MESSAGE_BYTES:
-                    self._link._fail(_too_large(self._link.sent))
+                    self._transport._fail(_too_large(self._transport.sent))
                 if bodies is not None:
                     kept += piece
                 yield piece
         except (aiohttp.ClientError, OSError) as error:
-            self._link._lose(error)
+            self._transport._lose(error)
 
     async def aclose(self) -> None:
         self._response.release()
 
 
-class LinkedExchange(Exchange):
+class HttpxExchange(Exchange):
     def __init__(self, attempt: Attempt, context: Context) -> None:
         super().__init__(attempt)
-        self.link = Link(context, attempt.idempotent, call_headers(self.envelope), self.envelope.meta.auth_token_ref)
+        ref = self.envelope.meta.auth_token_ref
+        self.transport = Transport(context, attempt.idempotent, call_headers(self.envelope), ref)
 
     @abstractmethod
     async def outcome(self) -> tuple[bytes, str] | Failure | None:
@@ -175,17 +176,17 @@ class LinkedExchange(Exchange):
 
     async def exchange(self) -> tuple[bytes, str] | Failure | None:
         if isinstance(outcome := await self.outcome(), Failure):
-            clean = self.link.without_secrets
+            clean = self.transport.without_secrets
             limit = None if outcome.code == "INPUT_REQUIRED" else _MAX_MESSAGE_CHARACTERS
             outcome.message = clean(outcome.message)[:limit]
             outcome.payload, outcome.detail = clean(outcome.payload), clean(outcome.detail)
         return outcome
 
     def progress(self, message: str = "", fraction: float | None = None) -> None:
-        super().progress(self.link.without_secrets(message), fraction)
+        super().progress(self.transport.without_secrets(message), fraction)
 
     def cancel(self) -> bool:
-        return super().cancel() and self.link.sent
+        return super().cancel() and self.transport.sent
 
 
 def within_limit(reply: tuple[bytes, str]) -> tuple[bytes, str]:

@@ -11,8 +11,8 @@ _NO_FAILURE = {"OK", "", "INPUT_REQUIRED", "AWAITING_APPROVAL", "SUBMITTED", "CA
 _LOST = "connection lost"
 # Routers' clocks differ.
 _SKEW_SECONDS = 0.05
-# The first caller, if it leaves after this long, is taken to have run out of patience.
-_PATIENCE_SECONDS = 1.0
+# The first caller, if it leaves after this long, is taken to have timed out.
+_GAVE_UP_SECONDS = 1.0
 
 
 def mark(hops: Sequence[Hop]) -> None:
@@ -41,7 +41,7 @@ def mark(hops: Sequence[Hop]) -> None:
 
 def _went_wrong(hop: Hop) -> bool:
     call = hop.call
-    return _failed(call) or (call.code == "CANCELLED" and not hop.level and call.seconds >= _PATIENCE_SECONDS)
+    return _failed(call) or (call.code == "CANCELLED" and not hop.level and call.seconds >= _GAVE_UP_SECONDS)
 
 
 def _failed(call: CallEvent) -> bool:
