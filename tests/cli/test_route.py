@@ -73,7 +73,7 @@ async def test_a_suggested_threshold_scores_as_promised_once_applied(cli, office
 
 def test_a_better_score_is_not_bought_with_too_many_misroutes():
     def answer(expected, confidence):
-        return scoring.Answer(Case(1, "text", expected, ""), [Candidate(agent="a", confidence=confidence)], False)
+        return scoring.Prediction(Case(1, "text", expected, ""), [Candidate(agent="a", confidence=confidence)], False)
 
     answers = [answer("a", 0.9)] * 5 + [answer("a", 0.3)] * 4 + [answer("", 0.5)]
     now, scores = scoring.score(answers), [scoring.score(answers, each) for each in scoring.THRESHOLDS]
