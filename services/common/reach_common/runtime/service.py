@@ -1,4 +1,4 @@
-"""A host with what the core services add: a gRPC port with health and reflection, and a etcd_cache of etcd."""
+"""A host with what the core services add: a gRPC port with health and reflection, and a watch cache of etcd."""
 
 import asyncio
 import contextlib

@@ -1,4 +1,4 @@
-"""The etcd_cache's tokens, policies, rollouts and service records, decoded."""
+"""The watch cache's tokens, policies, rollouts and service records, decoded."""
 
 import asyncio
 from collections.abc import Callable

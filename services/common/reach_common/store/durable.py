@@ -32,9 +32,9 @@ class Durable:
         self._writing = asyncio.Lock()
 
     async def change(self, plan: Plan) -> None:
-        """Applies what `plan` returns, and waits for the etcd_cache to show it.
+        """Applies what `plan` returns, and waits for the watch cache to show it.
 
-        `plan` reads the etcd_cache, and runs again if another replica changed anything in the meantime.
+        `plan` reads the watch cache, and runs again if another replica changed anything in the meantime.
         """
         async with self._writing:
             for _ in range(_TRIES):

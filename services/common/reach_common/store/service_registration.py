@@ -41,7 +41,7 @@ async def hold(
             except EtcdError:
                 await asyncio.sleep(_POLL_SECONDS)
                 continue
-            # The etcd_cache shows sooner than the next renewal that the records are gone.
+            # The watch cache shows sooner than the next renewal that the records are gone.
             for _ in range(round(seconds / 3 / _POLL_SECONDS)):
                 await asyncio.sleep(_POLL_SECONDS)
                 if etcd_cache.connected and not records.keys() <= etcd_cache.stored.keys():

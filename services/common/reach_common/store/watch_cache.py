@@ -25,7 +25,7 @@ _EVENT_SECONDS = 0.1
 class WatchCache:
     """Listeners get each batch of changes, None meaning deleted.
 
-    If etcd comes back empty or older, the etcd_cache is `diverged`: `durable` and the listeners keep the
+    If etcd comes back empty or older, the watch cache is `diverged`: `durable` and the listeners keep the
     newer tokens and policy, while records on leases go on following etcd.
     """
 

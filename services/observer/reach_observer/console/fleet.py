@@ -39,7 +39,7 @@ async def _health(visit: Visit) -> object:
 
 
 async def _policy(visit: Visit) -> object:
-    """From the etcd_cache, so that it can be read while the registry is down. These entries hold no secrets."""
+    """From the watch cache, so that it can be read while the registry is down. These entries hold no secrets."""
     visit.user.require("viewer")
     tenant = visit.user.tenant
     policy = visit.cluster.policy(tenant)

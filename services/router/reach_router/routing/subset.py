@@ -65,7 +65,7 @@ class Subset:
 
 
 def _connect(route: Route, governor: Governor) -> None:
-    """Gives each offer its breaker and its side of the rollout, once for each state of the route."""
+    """Gives each endpoint its breaker and its side of the rollout, once for each state of the route."""
     if route.cache.setdefault(_connect, marker := object()) is not marker:
         return
     rollout, cohorts = route.rollout, None

@@ -37,8 +37,8 @@ export default function topology({ query, live, draw }) {
       breakers = health.data?.open_breakers;
     const chosen = whole.nodes.find((node) => node.id === query.around);
     let graph = chosen ? around(whole, chosen) : whole;
-    if (query.failing) graph = keeping(graph, (edge) => edge.tone !== "good" || (edge.from.blamed && edge.to.blamed));
-    const origins = whole.nodes.filter((node) => node.isOrigin).sort((a, b) => b.blamed - a.blamed);
+    if (query.failing) graph = keeping(graph, (edge) => edge.tone !== "good" || (edge.from.caused && edge.to.caused));
+    const origins = whole.nodes.filter((node) => node.isOrigin).sort((a, b) => b.caused - a.caused);
     return [
       figures([
         ["Calls", count(sum.calls)],
@@ -71,7 +71,7 @@ export default function topology({ query, live, draw }) {
     const [fate, filter] = node.isFailing
       ? ["failed", { failed: true }]
       : ["outlasted their callers", { code: "CANCELLED" }];
-    const tally = `${count(node.blamed)} of ${plural(node.served.calls, "call")} ${fate}`;
+    const tally = `${count(node.caused)} of ${plural(node.served.calls, "call")} ${fate}`;
     return banner(
       node.isFailing && node.into.every((edge) => edge.tone !== "bad") ? "warn" : "bad",
       h(

@@ -43,17 +43,17 @@ export function graphOf(flows, instances = []) {
   return { nodes: [...nodes.values()].sort(byId), edges: edges.sort(byId) };
 }
 
-/** Failures begin at a node whose own calls do not explain even half of them. `blamed` is how many it answers for. */
+/** Failures begin at a node whose own calls do not explain even half of them. `caused` is how many begin there. */
 function markOrigins(nodes) {
   const suspects = new Map(nodes.filter((node) => node.isFailing).map((node) => [node, node.served.failures]));
-  for (const [node, blamed] of suspects) {
+  for (const [node, caused] of suspects) {
     const own = node.out.filter((edge) => edge.to !== node);
     // A call that runs out of time cancels the one that it waits for, which so shows no failure itself.
-    const ranOut = ended(node.into, "TIMEOUT", "OUTCOME_UNKNOWN", "CANCELLED") >= blamed / 2;
-    const awaited = own.filter((edge) => ranOut && ended([edge], "CANCELLED") >= blamed / 2);
+    const ranOut = ended(node.into, "TIMEOUT", "OUTCOME_UNKNOWN", "CANCELLED") >= caused / 2;
+    const awaited = own.filter((edge) => ranOut && ended([edge], "CANCELLED") >= caused / 2);
     for (const edge of awaited) if (!suspects.has(edge.to)) suspects.set(edge.to, ended([edge], "CANCELLED"));
-    node.isOrigin = !awaited.length && total(flowsOf(own)).failures < blamed / 2;
-    node.blamed = blamed;
+    node.isOrigin = !awaited.length && total(flowsOf(own)).failures < caused / 2;
+    node.caused = caused;
   }
 }
 
