@@ -1,9 +1,7 @@
 """The one stream to the ledger. What is unanswered when it breaks is sent again on the next."""
 
 import asyncio
-import contextlib
 import itertools
-import logging
 import math
 from collections import deque
 from collections.abc import Callable
@@ -20,15 +18,11 @@ from agentreach.v1.store_pb2 import ServiceRecord
 from agentreach.v1.tasks_pb2_grpc import TasksStub
 from reach_common.store import keys
 from reach_common.store.cluster_state import ClusterState
-
-log = logging.getLogger(__name__)
+from reach_router.reconnecting import ReconnectingStream
 
 Callback = Callable[[Result], None]
 
 _TICK_SECONDS = 0.1
-_PING_TICKS = 5
-# Counted in ticks, so that a pause of this process is not taken for the ledger's silence.
-_SILENT_TICKS = 20
 # Long enough for a lone ledger to restart.
 _PATIENCE_TICKS = 30
 # A ledger with a full disk takes each new stream, and breaks it at the first write.
@@ -56,8 +50,18 @@ class LedgerLink:
         self._replicas = Replicas([], "ledger")
         self.worker: Worker | None = None
         self.linked = False
-        self._problem = "it has not been reached yet"
-        self._unlinked_ticks = self._silent_ticks = 0
+        self._stream = ReconnectingStream(
+            service="ledger",
+            replicas=lambda: cluster.last_known(keys.LEDGERS),
+            exchange=self._exchange,
+            on_connected=self._link,
+            on_down=self._unlink,
+            on_tick=self._tick,
+            tick_seconds=_TICK_SECONDS,
+            ping_ticks=5,
+            idle_timeout_ticks=20,
+        )
+        self._unlinked_ticks = 0
         self._ids = itertools.count(1)
         # Each operation as a serialised request, its callback, and whether it outlasts an outage.
         self._pending: dict[int, tuple[bytes, Callback | None, bool]] = {}
@@ -132,38 +136,9 @@ class LedgerLink:
 
     async def run(self) -> None:
         try:
-            for turn in itertools.count():
-                if records := self._cluster.last_known(keys.LEDGERS):
-                    await self._converse(records[turn % len(records)])
-                if self.linked:
-                    log.warning("lost the ledger", extra={"cause": self._problem})
-                    self.linked = False
-                    self._highest_of_lost_streams.append(self._highest_sent)
-                    self._give_up(self._highest_of_lost_streams[0])
-                await asyncio.sleep(_TICK_SECONDS)
-                self._tick_unlinked()
+            await self._stream.run()
         finally:
             await self._replicas.close()
-
-    async def _converse(self, record: ServiceRecord) -> None:
-        self._silent_ticks = 0
-        async with dial.channel(record.address, keepalive=False) as channel:
-            exchange = asyncio.create_task(self._exchange(channel, record))
-            try:
-                for tick in itertools.count(1):
-                    if (await asyncio.wait([exchange], timeout=_TICK_SECONDS))[0]:
-                        return exchange.result()
-                    self._silent_ticks += 1
-                    if self._silent_ticks > _SILENT_TICKS:
-                        self._problem = "it does not answer"
-                        return None
-                    if not self.linked:
-                        self._tick_unlinked()
-                    elif tick % _PING_TICKS == 0:
-                        self.ping()
-            finally:
-                exchange.cancel()
-                await asyncio.wait([exchange])
 
     def ping(self) -> None:
         """Also tells the ledger how many tasks this router takes."""
@@ -173,24 +148,9 @@ class LedgerLink:
 
     async def _exchange(self, channel: grpc.aio.Channel, record: ServiceRecord) -> None:
         method: Any = channel.stream_stream(_EXCHANGE, response_deserializer=ExchangeResponse.FromString)
-        stream = method(metadata=dial.bearer(record.secret))
-        writer = None
-        self._problem = "it closed the stream"
-        try:
-            while isinstance(response := await stream.read(), ExchangeResponse):
-                self._silent_ticks = 0
-                if writer is None:
-                    self._link()
-                    writer = asyncio.create_task(self._write(stream))
-                await self._hear(response)
-        except grpc.RpcError as failure:
-            self._problem = ReachError.from_rpc(failure, "it").message
-        finally:
-            if writer is not None:
-                writer.cancel()
+        await self._stream.pump(method(metadata=dial.bearer(record.secret)), self._hear, self._next_request, self._wake)
 
     def _link(self) -> None:
-        log.info("linked to the ledger")
         self._unsent = [data for data, _, _ in self._pending.values()]
         self._highest_sent = max(self._pending, default=self._highest_sent)
         self.linked, self._unlinked_ticks = True, 0
@@ -200,16 +160,19 @@ class LedgerLink:
             self.worker.on_new_stream()
         self.ping()
 
-    async def _write(self, stream: Any) -> None:
-        with contextlib.suppress(grpc.RpcError, asyncio.InvalidStateError):
-            while await self._wake.wait():
-                self._wake.clear()
-                while unsent := self._unsent:
-                    sizes = itertools.accumulate(map(len, unsent))
-                    count = max(1, sum(size <= _MESSAGE_BYTES for size in sizes))
-                    self._unsent = unsent[count:]
-                    # Serialised messages merge when joined.
-                    await stream.write(b"".join(unsent[:count]))
+    def _unlink(self) -> None:
+        if self.linked:
+            self.linked = False
+            self._highest_of_lost_streams.append(self._highest_sent)
+            self._give_up(self._highest_of_lost_streams[0])
+
+    def _next_request(self) -> bytes | None:
+        if not (unsent := self._unsent):
+            return None
+        count = max(1, sum(size <= _MESSAGE_BYTES for size in itertools.accumulate(map(len, unsent))))
+        self._unsent = unsent[count:]
+        # Serialised messages merge when joined.
+        return b"".join(unsent[:count])
 
     async def _hear(self, response: ExchangeResponse) -> None:
         for count, result in enumerate(response.results, start=1):
@@ -229,10 +192,13 @@ class LedgerLink:
             if callback is not None:
                 callback(result)
 
-    def _tick_unlinked(self) -> None:
-        self._unlinked_ticks += 1
-        if self._unlinked_ticks > _PATIENCE_TICKS:
-            self._give_up(math.inf)
+    def _tick(self, ping_due: bool) -> None:
+        if not self.linked:
+            self._unlinked_ticks += 1
+            if self._unlinked_ticks > _PATIENCE_TICKS:
+                self._give_up(math.inf)
+        elif ping_due:
+            self.ping()
 
     def _give_up(self, up_to: float) -> None:
         for operation_id in [each for each, (_, _, lasting) in self._pending.items() if each <= up_to and not lasting]:
@@ -242,7 +208,7 @@ class LedgerLink:
             self._resolve(operation_id, Result(error=error.to_proto()))
 
     def _unavailable(self) -> ReachError:
-        message = f"keyed writes, tasks and approvals need the ledger, which is down: {self._problem}"
+        message = f"keyed writes, tasks and approvals need the ledger, which is down: {self._stream.problem}"
         return ReachError("UNAVAILABLE", message, retry_after=1)
 
 

@@ -1,12 +1,9 @@
 """The router's side of the governor: its limits and breakers by key, and the stream that keeps them in step."""
 
 import asyncio
-import contextlib
-import itertools
-import logging
+import functools
 from collections.abc import Iterable
 from time import monotonic
-from typing import Any
 from weakref import WeakValueDictionary
 
 import grpc
@@ -23,13 +20,7 @@ from reach_router.limits.concurrency import ConcurrencyLimiter
 from reach_router.limits.queues import QueueBudget
 from reach_router.limits.rate import RateLimiter
 from reach_router.limits.uplink import Shared, Uplink
-
-log = logging.getLogger(__name__)
-
-_TICK_SECONDS = 0.05
-_PING_TICKS = 4
-# Counted in ticks, so that a pause of this process is not taken for the governor's silence.
-_SILENT_TICKS = 20
+from reach_router.reconnecting import ReconnectingStream
 
 
 class Governor:
@@ -46,8 +37,20 @@ class Governor:
         self._open: dict[str, float] = {}
         self.affinity = Affinity()
         self.until_loaded = UntilLoaded(room, self.affinity)
-        self._silent_ticks = 0
         self._tick_due = self._ping_due = False
+        self._leader: list[ServiceRecord] = []
+        self._stream = ReconnectingStream(
+            service="governor",
+            replicas=self._last_leader,
+            exchange=self._exchange,
+            should_move=lambda record: cluster.governor not in (None, record),
+            on_connected=lambda: self._set_linked(True),
+            on_down=lambda: self._set_linked(False),
+            on_tick=self._tick,
+            tick_seconds=0.05,
+            ping_ticks=4,
+            idle_timeout_ticks=20,
+        )
 
     @property
     def has_tried(self) -> bool:
@@ -85,66 +88,34 @@ class Governor:
 
     async def _follow_leader(self) -> None:
         await self._cluster.etcd_cache.loaded.wait()
-        record = None
-        while True:
-            # With etcd down or the record lost, the last leader is still the best guess.
-            record = self._cluster.governor or record
-            if record is not None:
-                await self._converse(record)
-            if self._cluster.governor in (None, record):
-                self._set_linked(False)
-                for _ in range(2):
-                    await asyncio.sleep(_TICK_SECONDS)
-                    self._collect(self.uplink.active)
+        await self._stream.run()
 
-    async def _converse(self, record: ServiceRecord) -> None:
-        """Returns when the stream breaks or falls silent, or another governor leads."""
-        self._silent_ticks = 0
-        async with dial.channel(record.address, keepalive=False) as channel:
-            exchange = asyncio.create_task(self._exchange(GovernorStub(channel), record.secret))
-            try:
-                for tick in itertools.count():
-                    await asyncio.wait([exchange], timeout=_TICK_SECONDS)
-                    self._silent_ticks += 1
-                    replaced = self._cluster.governor not in (None, record)
-                    if exchange.done() or replaced or self._silent_ticks > _SILENT_TICKS:
-                        break
-                    self._tick_due = True
-                    self._ping_due |= tick % _PING_TICKS == 0
-                    self.uplink.wake.set()
-            finally:
-                exchange.cancel()
-                await asyncio.wait([exchange])
-            if not exchange.cancelled():
-                exchange.result()
+    def _last_leader(self) -> list[ServiceRecord]:
+        # With etcd down or the record lost, the last leader is still the best guess.
+        if self._cluster.governor is not None:
+            self._leader = [self._cluster.governor]
+        return self._leader
 
-    async def _exchange(self, stub: Any, secret: str) -> None:
-        stream = stub.Govern(metadata=dial.bearer(secret))
-        with contextlib.suppress(grpc.RpcError):
-            if not isinstance(await stream.read(), GovernResponse):
-                return
-            self._set_linked(True)
-            writer = asyncio.create_task(self._write(stream))
-            sharing = asyncio.create_task(self.affinity.share(lambda: stub.ShareAffinity(metadata=dial.bearer(secret))))
-            try:
-                while isinstance(response := await stream.read(), GovernResponse):
-                    self._silent_ticks = 0
-                    self._hear(response)
-            finally:
-                writer.cancel()
-                sharing.cancel()
-
-    async def _write(self, stream: Any) -> None:
-        uplink = self.uplink
+    async def _exchange(self, channel: grpc.aio.Channel, record: ServiceRecord) -> None:
+        stub, metadata = GovernorStub(channel), dial.bearer(record.secret)
+        share = functools.partial(self.affinity.share, lambda: stub.ShareAffinity(metadata=metadata))
         self._ping_due = True
-        with contextlib.suppress(grpc.RpcError, asyncio.InvalidStateError):
-            while True:
-                uplink.wake.clear()
-                request = self._collect(uplink.active if self._tick_due else uplink.urgent)
-                request.ping, self._tick_due, self._ping_due = self._ping_due, False, False
-                if request.ListFields():
-                    await stream.write(request)
-                await uplink.wake.wait()
+        await self._stream.pump(stub.Govern(metadata=metadata), self._hear, self._next_request, self.uplink.wake, share)
+
+    def _tick(self, ping_due: bool) -> None:
+        if self.uplink.linked:
+            self._tick_due = True
+            self._ping_due |= ping_due
+            self.uplink.wake.set()
+        else:
+            self._collect(self.uplink.active)
+
+    def _next_request(self) -> GovernRequest | None:
+        if not (self._tick_due or self._ping_due or self.uplink.urgent):
+            return None
+        request = self._collect(self.uplink.active if self._tick_due else self.uplink.urgent)
+        request.ping, self._tick_due, self._ping_due = self._ping_due, False, False
+        return request if request.ListFields() else None
 
     def _collect(self, items: Iterable[Shared]) -> GovernRequest:
         request, now, due = GovernRequest(), monotonic(), list(items)
@@ -154,7 +125,7 @@ class Governor:
                 self.uplink.active.discard(item)
         return request
 
-    def _hear(self, response: GovernResponse) -> None:
+    async def _hear(self, response: GovernResponse) -> None:
         now = monotonic()
         for tokens in response.quotas:
             if quota := self.quotas.get(tokens.key):
@@ -174,15 +145,12 @@ class Governor:
             circuit.on_state(state, now)
 
     def _set_linked(self, linked: bool) -> None:
-        if not linked:
+        if linked:
+            self._open.clear()
+        else:
             self.affinity.loaded.set()
             if not self.uplink.linked:
                 return
-        if linked:
-            log.info("linked to the governor")
-            self._open.clear()
-        else:
-            log.warning("lost the governor; using an equal share of each limit")
         self.uplink.linked = linked
         now = monotonic()
         shared: list[Shared] = [*self.quotas.values(), *self.slot_limits.values(), *self.circuits.values()]
