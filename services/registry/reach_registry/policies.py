@@ -69,7 +69,7 @@ class Policies:
             sections = {key: current.get(key, {}) | value for key, value in named.items() if isinstance(value, dict)}
             return current | named | sections
 
-        return await self._rewrite(author, "schema.apply", merge, request.dry_run, replaces_all=request.prune)
+        return await self._rewrite(author, "policy.apply", merge, request.dry_run, replaces_all=request.prune)
 
     async def delete(self, author: Principal, request: DeletePolicyRequest) -> ApplyPolicyResponse:
         async def remove(current: Document, head: PolicyHead) -> Document:
@@ -85,7 +85,7 @@ class Policies:
                 (current[section] if name else current).pop(name or section, None)
             return current
 
-        return await self._rewrite(author, "schema.delete", remove, request.dry_run)
+        return await self._rewrite(author, "policy.delete", remove, request.dry_run)
 
     async def undo(self, author: Principal, request: UndoPolicyRequest) -> ApplyPolicyResponse:
         async def restore(current: Document, head: PolicyHead) -> Document:
@@ -100,7 +100,7 @@ class Policies:
                 head.previous = earlier.previous
             return _keyed(document)
 
-        return await self._rewrite(author, "schema.undo", restore, request.dry_run, replaces_all=bool(request.revision))
+        return await self._rewrite(author, "policy.undo", restore, request.dry_run, replaces_all=bool(request.revision))
 
     async def document(self, tenant: str, revision: int) -> tuple[int, Document]:
         if revision:

@@ -34,10 +34,7 @@ def metrics(routes: Iterable[Route], instances: Iterable[Instance]) -> Iterable[
         exhausted[labels] = waiting[labels] > 0
     for gauge, values in (
         (GaugeMetricFamily("reach_limit_size", "Calls a second, or at once, over all routers", labels=_LABELS), size),
-        (
-            GaugeMetricFamily("reach_limit_used", "ConcurrencyLimiter that this router's calls hold", labels=_LABELS),
-            used,
-        ),
+        (GaugeMetricFamily("reach_limit_used", "Slots that this router's calls hold", labels=_LABELS), used),
         (GaugeMetricFamily("reach_limit_waiting", "Calls that wait for the limit", labels=_LABELS), waiting),
         (GaugeMetricFamily("reach_limit_exhausted", "1 while it stops calls", labels=_LABELS), exhausted),
     ):
