@@ -77,3 +77,16 @@ async def test_without_an_observer_queries_say_so_and_drops_are_counted(stack, r
     await metric_reaches(stack, "reach_observer_linked", 1)
     await reach.call(name, {})
     await counted(ask, name, 1)
+
+
+async def test_a_second_observer_takes_events_until_the_first_is_back(name):
+    async with Stack(observers=2, ledgers=0, governors=0) as stack, stack.client() as reach:
+        first, second = sorted(("observer-1", "observer-2"), key=lambda each: stack.processes[each].address)
+        await stack.processes[first].kill()
+        await fails("UNMATCHED", reach.call(name))
+        await metric_reaches(stack, "reach_observer_events_stored_total", 1, [second])
+        await stack.processes[first].start()
+        await metric_reaches(stack, "reach_observer_routers", 1, [first])
+        await fails("UNMATCHED", reach.call(name))
+        await metric_reaches(stack, "reach_observer_events_stored_total", 1, [first])
+        assert (await stack.metrics("router-1"))["reach_events_dropped_total"] == 0
