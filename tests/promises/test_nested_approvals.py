@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from agentreach import ReachError
-from tests.promises.observing import approvals
+from tests.promises.observing import approvals, until_waiting
 from tests.waiting import code_of, eventually, fails
 
 AMOUNT = {"amount": 900}
@@ -227,3 +227,37 @@ async def test_the_first_caller_of_the_chain_cannot_approve(
     await fails("FORBIDDEN", decide(ann, approval))
     await decide(boss, approval)
     assert ((await call).payload, len(payments.hits)) == (AMOUNT, 1)
+
+
+async def test_a_denial_two_hops_down_is_not_asked_again(agents, payments, asked, boss, reach, begin, pay, name):
+    await agents.serve(relay(pay), f"{name}-middle", idempotent=True)
+    await agents.serve(relay(f"{name}-middle"), idempotent=True)
+    call = begin(reach.call(name, AMOUNT))
+    await boss.ask("Decide", token=(await asked()).token, decision="reject")
+    assert not (await fails("AGENT_ERROR", call, "DENIED")).retryable
+
+
+async def test_a_queued_nested_write_does_not_start_after_its_handler_has_failed(
+    stack, agents, rules, reach, begin, pay, name
+):
+    payments, may_fail = await agents.http("hold", "echo", capability=pay), asyncio.Event()
+    await rules({pay: {"max_concurrency": 1}})
+    first = begin(reach.call(pay, "first"))
+    await eventually(lambda: payments.running)
+
+    async def crash():
+        await may_fail.wait()
+        raise RuntimeError
+
+    async def handle(payload, ctx):
+        await asyncio.gather(ctx.call(pay, "nested"), crash())
+
+    await agents.serve(handle)
+    outer = begin(reach.call(name))
+    await until_waiting(stack, pay, 1)
+    may_fail.set()
+    await fails("AGENT_ERROR", outer)
+    await until_waiting(stack, pay, 0)
+    payments.release.set()
+    await first
+    assert len(payments.hits) == 1

@@ -8,6 +8,7 @@ from aiohttp import web
 
 from agentreach import ApprovalPending, InputRequired, Rejected
 from agentreach.control import Control
+from agentreach.testing import Stack
 from agentreach.wire import exact_json
 from tests.ledger.people import Person
 from tests.waiting import eventually, fails, gathered
@@ -84,7 +85,12 @@ async def test_a_person_sees_what_a_check_made_of_the_payload(stack, agents, che
         await reach.call(name, "order")
     tasks = [pending.value.task, await reach.submit(name, "order")]
     async with Person(stack.routers, await stack.create_token(f"{name}-boss", roles=["approver"])) as boss:
-        shown = [each for each in (await boss.ask("ListApprovals")).approvals if each.capability == name]
+
+        async def both():
+            found = [each for each in (await boss.ask("ListApprovals")).approvals if each.capability == name]
+            return len(found) == 2 and found
+
+        shown = await eventually(both)
         assert [each.payload for each in shown] == [b'"checked order"'] * 2
         for approval in shown:
             await boss.ask("Decide", token=approval.token, decision="approve")
@@ -205,3 +211,39 @@ async def test_a_slow_check_ends_at_the_calls_deadline(agents, policy, reach, na
     await fails("TIMEOUT", reach.call(name, timeout=0.5))
     await eventually(lambda: slow.cancelled)
     assert not agent.hits
+
+
+async def test_no_fallback_answers_for_a_used_key_or_a_task_when_a_check_is_down(agents, check, policy, reach, name):
+    agent = await agents.http()
+    await reach.call(name, 1, idempotency_key="k")
+    await policy(checks={"before": [f"{name}-check-0"]}, approval={"when": "@ > `1`"}, fallback={"payload": "unpaid"})
+    await fails("UNAVAILABLE", reach.call(name, 1, idempotency_key="k"))
+    task = await reach.submit(name, 0)
+    await check(deny_secrets)
+    assert (await task).payload == 0 and len(agent.hits) == 2
+
+
+async def test_a_replacement_must_fit_the_schema_too(agents, check, policy, reach, name):
+    async def whole(payload: int):
+        return payload
+
+    await agents.serve(whole)
+    await policy(validate=True, checks={"before": [(await check(lambda _: {"payload": "x"}))[0]]})
+    await fails("INVALID", reach.call(name, 1), 'not of type "integer"')
+
+
+async def test_streams_that_fill_a_router_still_get_their_checks(name):
+    async with Stack(ledgers=0, settings={"max_in_flight": 64}) as stack, stack.client() as reach:
+        agent, all_open, screened = stack.agent("all", idempotent=True), asyncio.Barrier(64), []
+
+        @agent.capability("write")
+        async def write(payload):
+            await all_open.wait()
+            yield payload
+            await eventually(lambda: len(screened) == 64)
+
+        agent.capability("screen")(lambda question: screened.append(question) or {})
+        await stack.apply({"capabilities": {"write": {"checks": {"after": ["screen"]}}}})
+        async with agent:
+            replies = await asyncio.gather(*(reach.call("write", number, timeout=20) for number in range(64)))
+    assert [reply.payload for reply in replies] == [[number] for number in range(64)]

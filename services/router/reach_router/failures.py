@@ -57,7 +57,7 @@ class Failure:
     blameless: bool = False
     # The cause is a nested call or policy's mapping. A rollout compares such failures, and the breaker ignores them.
     indirect: bool = False
-    # A person did not agree to a nested call, and must not be asked again.
+    # A nested call was denied, or was a write that ran, so the call must not be made again.
     denied: bool = False
     # For policy's error rules alone: the protocol's code for the failure, and the JSON that came with it.
     own_code: str = ""

@@ -81,9 +81,9 @@ class Request:
             self.callback, self.request_id = _checked_callback(meta.task.callback.strip()), meta.task.request_id
             meta.ClearField("task")
         self.mode: Mode = "submission" if self.submits else "keyed" if self.key else "plain"
-        self.is_plain = not (self.path or self.key or self.session or self.rejoin or self.submits or self.auth_ref)
+        self.is_plain = self.mode == "plain" and not (self.path or self.rejoin or self.auth_ref or self.report_states)
         # Its event has more to say than who called what.
-        self.is_notable = bool(self.trace_id or self.msg_id or self.agent or not self.is_plain)
+        self.is_notable = bool(self.trace_id or self.msg_id or self.agent or self.path or self.key)
         meta.run_id, meta.once, meta.rejoin, meta.report_states = "", False, False, False
         envelope.DiscardUnknownFields()
         # What goes on to the agent, less what the router adds for each attempt.

@@ -176,8 +176,7 @@ class Run:
             if self._span is not None:
                 tracing.mark_failed(self._span, type(cause).__name__)
             if nested := _nested_failures(cause):
-                # Another attempt would only ask the same person again.
-                error.retryable = not any(each.code in ("DENIED", "EXPIRED", "CANCELLED") for each in nested)
+                error.retryable = not any(map(_forbids_retry, nested))
                 # A nested write that is in doubt may yet run.
                 ran = RAN_UNKNOWN if any(each.code == "OUTCOME_UNKNOWN" for each in nested) else ran
                 return self._finish(payload, content_type, error, ran, passed_on=True)
@@ -197,9 +196,16 @@ class Run:
         self.deliveries.clear()
         # Ends the cycle between run and context, so that neither waits for the garbage collector.
         self._context._report = unheard
-        if self._context._nested is not None:
-            self._context._nested.withdraw()
+        if (nested := self._context._nested) is not None:
+            nested.withdraw()
+            if error is not None and not isinstance(error, InputRequired):
+                nested.cancel()  # What still waits must not start after the caller has been told of a failure.
         self._table.finish(self, self._key, answer, self._sent)
+
+
+def _forbids_retry(nested: ReachError) -> bool:
+    """Another attempt would ask the same person again, or repeat a write, here or further down."""
+    return nested.code in ("DENIED", "EXPIRED", "CANCELLED") or (nested.code == "AGENT_ERROR" and not nested.retryable)
 
 
 def _nested_failures(cause: BaseException) -> list[ReachError]:

@@ -46,23 +46,8 @@ class Call:
     """Listens to the router. `waiter` completes whenever there is news, and `take` or `reply` has it."""
 
     __slots__ = (
-        "_deadline",
-        "_give_up_at",
-        "_head",
-        "_id",
-        "_idempotent",
-        "_link",
-        "_on_progress",
-        "_payload",
-        "_rejoin",
-        "_routers",
-        "_timers",
-        "_unreported",
-        "chunks",
-        "outcome",
-        "tick",
-        "waiter",
-        "watcher",
+        "_deadline", "_give_up_at", "_head", "_id", "_idempotent", "_link", "_on_progress", "_payload", "_rejoin",
+        "_routers", "_timers", "_unreported", "chunks", "outcome", "tick", "waiter", "watcher",
     )  # fmt: skip
 
     def __init__(
@@ -140,8 +125,11 @@ class Call:
         self._notify()
 
     def on_progress(self, progress: frame_pb2.Progress) -> None:
-        if progress.wait and self.watcher is not None:
-            self.watcher.on_wait(self, progress)
+        if progress.wait:
+            # A router has held it, so if that one hands it back, the search for another starts afresh.
+            self._give_up_at = 0.0
+            if self.watcher is not None:
+                self.watcher.on_wait(self, progress)
         if self._on_progress is not None:
             try:
                 self._on_progress(Progress.from_proto(progress))

@@ -203,7 +203,7 @@ class _Delivery:
             failure.blameless = code == "OUTCOME_UNKNOWN"
             return failure
         if end.passed_on and not end.error.retryable:
-            return Failure(Fault.FINAL, message, "AGENT_ERROR", replayed=end.replayed, blameless=True, denied=True)
+            return Failure(Fault.FINAL, message, "AGENT_ERROR", replayed=end.replayed, indirect=True, denied=True)
         if code == "UNAVAILABLE" and end.ran == RAN_UNKNOWN:
             return Failure(Fault.LOST, "lost its connection to the router that it was attached to")
         if end.ran != RAN_NO:

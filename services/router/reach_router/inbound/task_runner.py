@@ -124,8 +124,7 @@ class _TaskRun:
             catching_up = asyncio.ensure_future(cluster.etcd_cache.catch_up())
             return catching_up.add_done_callback(lambda _: self.start(caught_up=True))
         self._call = call = Call(self._pipeline, caller, self, 0, self._payload)
-        # A task waits out what a fallback would paper over.
-        call.task, call.approved, call.degradable = self._assignment, tuple(record.approved), False
+        call.task, call.approved = self._assignment, tuple(record.approved)
         call.begin(self._request())
         return self._pipeline.route(call, call.started)
 

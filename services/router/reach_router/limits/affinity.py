@@ -69,7 +69,7 @@ class UntilLoaded(Limiter):
         await self._loaded.wait()
         self._serve()
 
-    def _try_pass(self, call: Waiter) -> bool:
+    def try_take(self, call: Waiter) -> bool:
         return self._loaded.is_set()
 
     def release(self, call: Waiter) -> None:

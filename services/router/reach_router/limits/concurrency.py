@@ -38,7 +38,7 @@ class ConcurrencyLimiter(Limiter):
     def has_room(self) -> bool:
         return self.used < self._own
 
-    def _try_pass(self, call: Waiter) -> bool:
+    def try_take(self, call: Waiter) -> bool:
         if self.used >= self._own:
             return False
         self.used += 1

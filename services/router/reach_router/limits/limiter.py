@@ -21,7 +21,7 @@ class Limiter(ABC):
         self._serving = False
 
     @abstractmethod
-    def _try_pass(self, call: Waiter) -> bool:
+    def try_take(self, call: Waiter) -> bool:
         """Takes what the call needs, if it is there."""
 
     @abstractmethod
@@ -31,7 +31,7 @@ class Limiter(ABC):
         pass
 
     def take(self, call: Waiter) -> bool:
-        return not self.queue.size and self._try_pass(call)
+        return not self.queue.size and self.try_take(call)
 
     def wait(self, call: Waiter) -> None:
         self.queue.add(call)
@@ -54,7 +54,7 @@ class Limiter(ABC):
                 if call.is_too_late():
                     queue.remove(call)
                     call.shed(self._refusal())
-                elif self._try_pass(call):
+                elif self.try_take(call):
                     queue.pop().admit()
                 else:
                     break
@@ -76,9 +76,9 @@ class Capacity(Limiter):
         self._reserve_calls = self._reserve_bytes = 0
 
     def take(self, call: Waiter) -> bool:
-        return (not self.queue.size and self._try_pass(call)) or self._try_reserve(call)
+        return (not self.queue.size and self.try_take(call)) or self._try_reserve(call)
 
-    def _try_pass(self, call: Waiter) -> bool:
+    def try_take(self, call: Waiter) -> bool:
         if self.calls >= self._max_calls or self.bytes + call.size > self._max_bytes:
             return False
         self.calls += 1
@@ -110,10 +110,21 @@ class Capacity(Limiter):
                 del self._in_reserve[call.owner]
             self._reserve_calls -= 1
             self._reserve_bytes -= call.size
+            self._serve_from_reserve(call.owner)
             return
         self.calls -= 1
         self.bytes -= call.size
         if self.queue.size:
+            self._serve()
+
+    def _serve_from_reserve(self, owner: tuple[str, str]) -> None:
+        """The calls that fill the router may be waiting for these, as their nested calls or checks."""
+        if not self._serving:
+            self._serving = True
+            while (waiter := self.queue.first_of(owner)) and self._try_reserve(waiter):
+                self.queue.remove(waiter)
+                waiter.admit()
+            self._serving = False
             self._serve()
 
     def wait(self, call: Waiter) -> None:

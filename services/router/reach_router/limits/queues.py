@@ -98,6 +98,10 @@ class Queue:
         lane = next(iter(self._lanes[self._next_priority()].values()))
         return next(iter(lane.waiters))
 
+    def first_of(self, owner: tuple[str, str]) -> Waiter | None:
+        """Of its highest priority."""
+        return next((next(iter(lanes[owner].waiters)) for lanes in self._lanes[::-1] if owner in lanes), None)
+
     def pop(self) -> Waiter:
         waiter = self.peek()
         # Smooth weighted round robin over the priorities that have waiters.

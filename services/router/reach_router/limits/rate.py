@@ -51,7 +51,7 @@ class RateLimiter(Limiter):
     def is_dry(self) -> bool:
         return not self._tokens and monotonic() < self._dry_until
 
-    def _try_pass(self, call: Waiter) -> bool:
+    def try_take(self, call: Waiter) -> bool:
         if not self._tokens:
             return not self._uplink.linked and self._take_from_share()
         self._tokens -= 1

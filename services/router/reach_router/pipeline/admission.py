@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable
 
 from agentreach.errors import ReachError
-from agentreach.v1.frame_pb2 import STATE_ACCEPTED, STATE_ROUTED
+from agentreach.v1.frame_pb2 import STATE_ACCEPTED, STATE_PENDING, STATE_ROUTED
 from reach_router.limits.circuit import Circuit
 from reach_router.limits.limiter import Limiter
 from reach_router.pipeline.call import Call, isolated
@@ -22,37 +22,26 @@ class Admission:
     """
 
     __slots__ = (
-        "_endpoint",
-        "_holds_slot",
-        "_limits",
-        "_listener",
-        "_passed",
-        "_picks",
-        "_placement",
-        "_waiting_at",
-        "call",
-        "has_run",
-        "priority",
-        "probing",
-        "size",
-        "tried",
-        "used",
+        "_endpoint", "_holds_slot", "_limits", "_listener", "_passed", "_picks", "_placement", "_target",
+        "_waiting_at", "call", "has_run", "priority", "probing", "size", "tried", "used",
     )  # fmt: skip
 
     def __init__(self, call: Call, limits: tuple[Limiter, ...] | None = None) -> None:
-        self.call, target, request = call, call.target, call.request
-        assert target is not None
-        call.step = self
+        assert call.target is not None
+        self._target = target = call.target
+        self.call, request, call.step = call, call.request, self
         self.priority, self.size = request.priority, len(call.payload)
         self._picks = limits is None
         self._limits = target.limits if limits is None else limits
-        if request.session and self._picks and not call.router.governor.has_tried:
-            self._limits = (call.router.governor.until_loaded, *self._limits)
         self._passed = 0
-        self._placement = picker.placement(request, target, call.payload) if request.session or target.hashes else None
+        self._placement: picker.Placement | None = None
+        if request.session or target.hashes:
+            self._placement = picker.placement(request, target, call.payload)
+            if request.session and self._picks and not call.router.governor.has_tried:
+                self._limits = (call.router.governor.until_loaded, *self._limits)
         self._listener: Listener | None = None
         self._waiting_at: Limiter | Circuit | None = None
-        # The offer whose instance counts this call in its load.
+        # The endpoint whose instance counts this call in its load.
         self._endpoint: Endpoint | None = None
         self._holds_slot = self.probing = False
         self.tried: tuple[Instance, ...] = ()
@@ -61,23 +50,16 @@ class Admission:
         self.has_run = False
 
     def enter(self, listener: Listener, now: float) -> None:
-        """The listener hears once: that the call may be sent to `call.offer`, or why not. Or the call starts again."""
+        """The listener hears once that the call may go to `call.endpoint`, or why not, unless it starts again."""
         self._listener, call = listener, self.call
-        target = call.target
-        assert target is not None
-        if (target.cache is not target.route.cache or call.caller.revoked) and not self._refresh():
+        if (self._target.cache is not self._target.route.cache or call.caller.revoked) and not self._refresh():
             return None
-        limits = self._limits
-        if self._passed < len(limits):
-            if self._picks and not call.target.is_served:  # type: ignore[union-attr]
-                return self.shed(picker.no_instance(call.routed))
-            while self._passed < len(limits):
-                limit = limits[self._passed]
-                if call.prepaid and limit in call.prepaid:
-                    call.prepaid = tuple(each for each in call.prepaid if each is not limit)
-                elif not limit.take(self):
-                    return self._wait_at(limit)
-                self._passed += 1
+        for limit in self._limits[self._passed :]:
+            if call.prepaid and limit in call.prepaid:
+                call.prepaid = tuple(each for each in call.prepaid if each is not limit)
+            elif (limit.queue.size or not limit.try_take(self)) and not limit.take(self):
+                return self._wait_at(limit)
+            self._passed += 1
         if self._endpoint is None and self._picks and not self._pick(now):
             return None
         self._listener = None
@@ -103,7 +85,9 @@ class Admission:
             self.shed(error)
             return False
         if target is not None and target.has_rules_of(earlier):
-            call.target = target
+            call.target = self._target = target
+            if self._picks and not self._limits:
+                self._limits = target.limits  # It had no instance before.
             if self._endpoint is not None and not target.subset.serves(self._endpoint):
                 self._stop_waiting()
                 self.leave_instance()
@@ -116,8 +100,7 @@ class Admission:
 
     def _pick(self, now: float) -> bool:
         """Whether the call may be sent at once."""
-        call, target, place = self.call, self.call.target, self._placement
-        assert target is not None
+        call, target, place = self.call, self._target, self._placement
         if call.state == STATE_ROUTED:
             call.enter(STATE_ACCEPTED, now)
         try:
@@ -131,8 +114,8 @@ class Admission:
             return False
         if not endpoint.circuit.breaker.open:
             return self._occupy(endpoint)
-        call.endpoint, self._waiting_at = endpoint, endpoint.circuit
-        call.router.timers.set(call, call.deadline)
+        call.endpoint = endpoint
+        self._start_waiting(endpoint.circuit)
         endpoint.circuit.apply_for_probe(self, now)
         return False
 
@@ -148,10 +131,15 @@ class Admission:
         return True
 
     def _wait_at(self, limit: Limiter) -> None:
-        call = self.call
-        self._waiting_at, call.waiting_for = limit, limit.name
-        call.router.timers.set(call, call.deadline)
+        self._start_waiting(limit)
+        self.call.waiting_for = limit.name
         limit.wait(self)
+
+    def _start_waiting(self, place: Limiter | Circuit) -> None:
+        call, self._waiting_at = self.call, place
+        if call.state == STATE_PENDING:
+            call.enter(STATE_ROUTED if call.endpoint is None else STATE_ACCEPTED, call.started)
+        call.router.timers.set(call, call.deadline)
 
     def _resume(self) -> None:
         assert self._listener is not None
@@ -220,8 +208,8 @@ class Admission:
         if self._waiting_at is not None:
             self._stop_waiting()
         self.leave_instance()
-        passed, self._passed = self._passed, 0
-        for limit in self._limits[:passed]:
+        passed, self._passed = self._limits[: self._passed], 0
+        for limit in passed:
             if not limit.is_spent:
                 limit.release(self)
             elif not self.used:

@@ -41,6 +41,7 @@ from reach_router.telemetry.history import PastAttempt
 log = logging.getLogger(__name__)
 
 _LINGER_SECONDS = 60.0
+_STALL_SECONDS = 0.25
 _FOREVER = float("inf")
 
 
@@ -48,25 +49,8 @@ class Attempts:
     """To an adapter it is the attempt. `done` hears the result once, unless the call is stopped."""
 
     __slots__ = (
-        "_admission",
-        "_delivery",
-        "_done",
-        "_endpoint",
-        "_heard_at",
-        "_idle",
-        "_last_error",
-        "_lingering",
-        "_overdue",
-        "_retries",
-        "_unread",
-        "_wait",
-        "call",
-        "chunks",
-        "idempotent",
-        "payload",
-        "ran",
-        "rejoining",
-        "run_id",
+        "_admission", "_delivery", "_done", "_endpoint", "_heard_at", "_idle", "_last_error", "_lingering", "_overdue",
+        "_retries", "_unread", "_wait", "call", "chunks", "idempotent", "payload", "ran", "rejoining", "run_id",
     )  # fmt: skip
 
     _endpoint: Endpoint
@@ -259,6 +243,10 @@ class Attempts:
         now = call.router.clock()
         if self._lingering:
             self._fail(call.timeout())
+        elif self._delivery is not None and self._idle_until(now) + _STALL_SECONDS < now < call.deadline:
+            # This process stood still, and what the agent sent meanwhile is yet to be read.
+            self._heard_at = now - self._idle + _STALL_SECONDS
+            self._set_timer(now)
         elif self._delivery is not None and self._idle_until(now) <= min(now, call.deadline):
             self._on_idle(now)
         elif now >= call.deadline:

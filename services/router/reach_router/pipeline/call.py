@@ -87,44 +87,10 @@ class Driver(Protocol):
 
 class Call:
     __slots__ = (
-        "_call_id",
-        "_since",
-        "_sink",
-        "approved",
-        "attempts",
-        "awaits_approval",
-        "caller",
-        "coroutine",
-        "deadline",
-        "degradable",
-        "detached",
-        "driver",
-        "ended",
-        "endpoint",
-        "id",
-        "idempotent",
-        "key",
-        "longest_silence",
-        "past",
-        "payload",
-        "prepaid",
-        "ran",
-        "relay",
-        "request",
-        "router",
-        "sampled",
-        "sent",
-        "sent_at",
-        "spent",
-        "started",
-        "state",
-        "step",
-        "streaming",
-        "target",
-        "task",
-        "tick",
-        "trace_id",
-        "waiting_for",
+        "_call_id", "_since", "_sink", "approved", "attempts", "awaits_approval", "caller", "coroutine", "deadline",
+        "degradable", "detached", "driver", "ended", "endpoint", "id", "idempotent", "key", "longest_silence", "past",
+        "payload", "prepaid", "ran", "relay", "request", "router", "sampled", "sent", "sent_at", "spent", "started",
+        "state", "step", "streaming", "target", "task", "tick", "trace_id", "waiting_for",
     )  # fmt: skip
 
     def __init__(self, driver: Driver, caller: Principal, sink: Sink, call_id: int, payload: bytes) -> None:
@@ -195,7 +161,9 @@ class Call:
         return bool(self.approved) or (self.task is not None and self.task.payload_is_final)
 
     def traceparent(self, attempt: int) -> str:
-        return f"00-{self.trace_id}-{self.span_id(attempt)}-{'01' if self.sampled else '00'}"
+        """Attempt 0 is the call itself."""
+        span_id = self.id[:SPAN_STEM] + _SPAN_ENDINGS[attempt if attempt < 255 else 255]
+        return f"00-{self.trace_id}-{span_id}-{'01' if self.sampled else '00'}"
 
     def hop_context(self) -> Meta:
         """For a call that the router makes on behalf of this one."""
@@ -203,16 +171,12 @@ class Call:
         meta.traceparent = self.traceparent(0)
         return meta
 
-    def span_id(self, attempt: int) -> str:
-        """Attempt 0 is the call itself."""
-        return self.id[:SPAN_STEM] + _SPAN_ENDINGS[attempt if attempt < 255 else 255]
-
     def enter(self, state: State.ValueType, now: float) -> None:
         if now != self._since and not self.ended:
             self.spent[self.state - STATE_PENDING] += now - self._since
             self.router.call_metrics.state_seconds[self.state] += now - self._since
             self._since = now
-        self.state = state if not self.ended else self.state
+        self.state = state
         if self.request.report_states and self._sink is not None:
             self._sink.progress(self._call_id, Progress(state=state))
 
@@ -264,6 +228,8 @@ class Call:
     def on_timeout(self) -> None:
         if self.step is not None:
             self.step.on_timeout()
+        elif self.router.clock() < self.deadline:
+            self.router.timers.set(self, self.deadline)  # It has been extended.
         else:
             self.abort(self.timeout())
 
@@ -277,7 +243,7 @@ class Call:
         """Its policy has changed, so it goes through all stages again."""
         self.detached = False
         if self.ended:
-            return self._release()
+            return self.abort(ReachError("CANCELLED", "the caller left"))
         self._stop()
         self.relay = None
         if not self.payload_is_final:
@@ -322,23 +288,9 @@ class Call:
         return Result(end.SerializeToString(), answer.payload, answer.content_type, error.code)
 
     def finish(self, result: Result) -> None:
-        """Every call's work ends here."""
+        """Every call's work ends here, and gives back what it holds."""
         if not self.ended:
             self._answer(result)
-        self._release()
-
-    def _answer(self, result: Result) -> None:
-        now, code = self.router.clock(), result.code
-        self.enter(STATE_COMPLETED if code == "OK" or code == "SUBMITTED" else STATE_FAILED, now)
-        self.ended = True
-        sink, self._sink = self._sink, None
-        if sink is not None:
-            end = sink.end(self._call_id, result.payload)
-            end.MergeFromString(result.head)
-            end.content_type, end.trace_id = result.content_type, self.trace_id
-        self.driver.record(self, result, now)
-
-    def _release(self) -> None:
         self.driver.calls.pop(self, None)
         if self.tick:
             self.router.timers.clear(self)
@@ -348,6 +300,17 @@ class Call:
             prepaid, self.prepaid = self.prepaid, ()
             for limit in prepaid:
                 limit.refund()
+
+    def _answer(self, result: Result) -> None:
+        now = self.router.clock()
+        self.enter(STATE_COMPLETED if result.code in {"OK", "SUBMITTED"} else STATE_FAILED, now)
+        self.ended = True
+        sink, self._sink = self._sink, None
+        if sink is not None:
+            end = sink.end(self._call_id, result.payload)
+            end.MergeFromString(result.head)
+            end.content_type, end.trace_id = result.content_type, self.trace_id
+        self.driver.record(self, result, now)
 
     def _stop(self) -> None:
         step, coroutine, self.step, self.coroutine = self.step, self.coroutine, None, None

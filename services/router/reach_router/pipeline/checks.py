@@ -13,8 +13,9 @@ import msgspec
 from agentreach.errors import ReachError
 from agentreach.transport.framing import CHUNK_OVERHEAD, WINDOW
 from agentreach.v1.envelope_pb2 import Envelope, Header
-from agentreach.v1.frame_pb2 import RAN_YES, End, Progress
+from agentreach.v1.frame_pb2 import RAN_UNKNOWN, RAN_YES, End, Progress
 from agentreach.wire import exact_json, payloads
+from reach_router.pipeline import validate
 from reach_router.pipeline.call import Call
 from reach_router.pipeline.result import Proceed, Result
 from reach_router.request import Mode
@@ -29,22 +30,23 @@ class _Verdict(msgspec.Struct, forbid_unknown_fields=True):
 
 
 class _Words(msgspec.Struct):
-    """What an agent says in a rejection or a question."""
+    """What an agent says in a rejection, a question or an error with a body."""
 
     message: str
     payload: msgspec.Raw
 
 
 def applies(target: Target, mode: Mode) -> bool:
-    # A task is checked when it is dispatched, unless a person may be shown it at once.
-    return bool(target.checks.before or target.checks.after) and (mode != "submission" or bool(target.rules.approvals))
+    # A task is checked when it is dispatched.
+    return bool(target.checks.before or target.checks.after) and mode != "submission"
 
 
 async def run(call: Call, proceed: Proceed) -> Result:
     checks = call.routed.checks
     payload = await _check(call, "before", checks.before, call.payload, call.request.content_type)
-    if not call.payload_is_final:
+    if payload is not call.payload and not call.payload_is_final:
         call.payload = payload
+        validate.require_fit(call)
     if not checks.after:
         return await proceed()
     call.relay = stream = _Stream(call, checks.after)
@@ -62,7 +64,7 @@ async def _check_result(call: Call, checks: Sequence[str], result: Result) -> Re
     end = End.FromString(result.head)
     if result.code == "OK" and not end.streamed:
         result.payload = await _check(call, "after", checks, result.payload, result.content_type)
-    elif result.code in ("REJECTED", "INPUT_REQUIRED"):
+    elif result.code in ("REJECTED", "INPUT_REQUIRED") or (result.payload and end.HasField("error") and end.attempts):
         said = _Words(end.error.message, _as_json(result.payload, result.content_type))
         checked = await _check(call, "after", checks, shown := msgspec.json.encode(said), payloads.JSON)
         if checked != shown:
@@ -103,7 +105,7 @@ def _read(call: Call, stage: str, who: str, answer: bytes, kind: type[Any]) -> A
 def _stopped(call: Call, stage: str, code: str, message: str) -> ReachError:
     if stage == "before":
         return ReachError(code or "UNAVAILABLE", message)
-    call.ran, call.degradable = RAN_YES, False
+    call.ran, call.degradable = RAN_UNKNOWN if call.ran == RAN_UNKNOWN else RAN_YES, False
     return ReachError(code or "AGENT_ERROR", f"the call ran, but {message}")
 
 

@@ -84,15 +84,22 @@ class Pipeline:
     def _stages(self, call: Call, target: Target, now: float) -> tuple[Stage, ...]:
         request = call.request
         call.target, call.idempotent = target, target.idempotent
-        call.enter(STATE_ROUTED, now)
         if not request.is_plain:
+            call.enter(STATE_ROUTED, now)
             self._check(call, target)
         if (stages := target.stages.get(mode := request.mode)) is None:
             stages = target.stages[mode] = tuple(stage for stage in STAGES if stage.applies(target, mode))
+        # A plain call that goes straight on spends no time in this state.
+        if request.is_plain and (stages or now != call.started):
+            call.enter(STATE_ROUTED, now)
         return stages
 
     def _check(self, call: Call, target: Target) -> None:
         request, max_hops = call.request, self.router.max_hops
+        # No fallback may answer for a task, which waits instead, or for a write whose key may have run.
+        call.degradable = call.task is None and (
+            request.mode == "plain" or (request.mode == "keyed" and call.idempotent)
+        )
         if len(request.path) >= max_hops:
             path = " → ".join((*request.path, target.route.capability))
             raise ReachError("LOOP", f"more than {max_hops} hops: {path}; --max-hops raises the limit")

@@ -34,7 +34,7 @@ def applies(target: Target, mode: Mode) -> bool:
 async def run(call: Call, proceed: Proceed) -> Result:
     key = _Key(call)
     while True:
-        key.require_ledger()
+        call.router.ledger.check()
         admission = Admission(call)
         admitted = admission.entered()
         # A repeat need not queue behind the run whose answer it wants, and no limit may refuse it that answer.
@@ -43,7 +43,8 @@ async def run(call: Call, proceed: Proceed) -> Result:
             if refusal := await admitted:
                 admission.stop()
                 if (verdict := await key.look()).verdict == wire.VERDICT_FREE:
-                    return key.refuse(refusal)
+                    call.degradable = call.task is None
+                    raise refusal
             elif (verdict := await key.claim()).verdict == wire.VERDICT_GRANTED:
                 return await key.run(admission)
         admission.stop()
@@ -53,8 +54,8 @@ async def run(call: Call, proceed: Proceed) -> Result:
 
 async def earlier_result(call: Call) -> Result | None:
     """None if the call's key is free."""
+    call.router.ledger.check()
     key = _Key(call)
-    key.require_ledger()
     return await key.follow(await key.look())
 
 
@@ -91,15 +92,6 @@ class _Key:
         self._key = claim.key
         self._chunks: list[tuple[bytes, str]] = []
         self._chunk_bytes = 0
-        # No fallback may stand in while the key may have run.
-        call.degradable = False
-
-    def require_ledger(self) -> None:
-        self._ledger.check()
-
-    def refuse(self, error: ReachError) -> Result:
-        self._call.degradable = self._call.task is None
-        return self._call.failure(error)
 
     async def look(self, *, wait: bool = False) -> wire.Result:
         self._claim.run_id, self._claim.wait = "", wait

@@ -33,7 +33,7 @@ def note_open_calls(calls: Iterable[Call], now: float, request: RecordRequest) -
                 attempts=call.attempts,
                 trace_id=call.trace_id,
                 msg_id=call.request.msg_id or call.id,
-                span_id=call.span_id(0),
+                span_id=call.traceparent(0).split("-")[2],
                 parent_id=call.request.parent_id,
                 depth=len(call.request.path),
             )

@@ -87,7 +87,7 @@ def fingerprint(call: Call) -> bytes:
 
 def replay(call: Call, end: End, chunks: Iterable[Data]) -> Result:
     """Gives the caller an earlier call's answer."""
+    call.ran, end.replayed = end.ran, True
     for chunk in chunks:
         call.send_chunk(chunk.payload, chunk.content_type)
-    end.replayed = True
     return Result.of(end)

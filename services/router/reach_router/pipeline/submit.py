@@ -15,8 +15,8 @@ def applies(target: Target, mode: Mode) -> bool:
 
 async def run(call: Call, proceed: Proceed) -> Result:
     _check_callback(call)
-    # Under a rate limit, a task waits its turn in the ledger and meets its approval rule at dispatch.
-    asks_now = storing.pin_of(call) is not None and not call.routed.approval_limits
+    # With a rate limit or checks to pass first, a task meets its approval rule at dispatch.
+    asks_now = storing.pin_of(call) is not None and not (call.routed.approval_limits or call.routed.checks.before)
     question = approval.open_question(call) if asks_now else None
     return await storing.submit(call, storing.submission(call, question))
 

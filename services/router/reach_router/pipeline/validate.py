@@ -17,8 +17,13 @@ def applies(target: Target, mode: Mode) -> bool:
 
 
 async def run(call: Call, proceed: Proceed) -> Result:
+    require_fit(call)
+    return await proceed()
+
+
+def require_fit(call: Call) -> None:
     capability, content_type = call.routed.route.capability, call.request.content_type
-    if not payloads.is_json(content_type):
+    if call.routed.schemas and not payloads.is_json(content_type):
         raise ReachError("INVALID", f"{capability} takes JSON, not {payloads.media_type(content_type):.60}")
     # The instance is not picked yet, so the payload must fit each that could get it.
     for schema in call.routed.schemas:
@@ -31,7 +36,6 @@ async def run(call: Call, proceed: Proceed) -> Result:
             raise ReachError("INVALID", f"the payload does not fit: {field:.200}: {misfit.message:.500}") from None
         except ValueError as error:
             raise ReachError("INVALID", f"the payload is not valid JSON: {error}") from None
-    return await proceed()
 
 
 @lru_cache(maxsize=4096)

@@ -42,7 +42,9 @@ class Matcher:
 
     def match_now(self, caller: Principal, request: Request) -> Target | None:
         """The target if it is plain. Otherwise `match` must be awaited."""
-        catalog = self._catalog(caller)
+        catalog = self._table.catalogs.get(caller.tenant)
+        if catalog is None or caller.revoked or self._cluster.unreadable:
+            catalog = self._catalog(caller)
         if request.capability:
             if (route := catalog.find(request.capability)) is None:
                 return None

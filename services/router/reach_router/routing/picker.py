@@ -50,7 +50,7 @@ def pick(target: Target, place: Placement | None, tried: Collection[Instance], n
     if not pools:
         raise no_instance(target)
     pool = pools[0] if len(pools) == 1 else _pick_pool(pools, subset.rotation, place)
-    endpoint = _pick_in(pool, target.policy.strategy, place)
+    endpoint = pool.endpoints[0] if len(pool.endpoints) == 1 else _pick_in(pool, target.policy.strategy, place)
     instance = endpoint.instance
     if not (instance.down or tried or endpoint.ejected_until or instance.slots or endpoint.circuit.breaker.open):
         return endpoint
@@ -164,8 +164,6 @@ def _pick_pool(pools: Sequence[Pool], rotation: Rotation, place: Placement | Non
 
 def _pick_in(pool: Pool, strategy: str, place: Placement | None) -> Endpoint:
     endpoints = pool.endpoints
-    if len(endpoints) == 1:
-        return endpoints[0]
     if place is not None:
         if (key := place.key) not in pool.homes:
             if len(pool.homes) >= _MAX_HOMES:

@@ -28,7 +28,7 @@ class RoutingTable:
         self._governor = governor
         self._adapters = adapters
         self._on_change = on_change
-        self._catalogs: dict[str, Catalog] = {}
+        self.catalogs: dict[str, Catalog] = {}
         self.instances: dict[str, Instance] = {}
         self.seeds: set[int] = set()
         # The instances that come from policy, by the same keys.
@@ -44,12 +44,12 @@ class RoutingTable:
         cluster.rollout_listeners.append(self._apply_rollout)
 
     def catalog(self, tenant: str) -> Catalog:
-        if (catalog := self._catalogs.get(tenant)) is None:
-            catalog = self._catalogs[tenant] = Catalog(tenant, self._on_change)
+        if (catalog := self.catalogs.get(tenant)) is None:
+            catalog = self.catalogs[tenant] = Catalog(tenant, self._on_change)
         return catalog
 
     def routes(self) -> list[Route]:
-        return [route for catalog in self._catalogs.values() for route in catalog.routes.values()]
+        return [route for catalog in self.catalogs.values() for route in catalog.routes.values()]
 
     @property
     def leased(self) -> int:
@@ -82,7 +82,7 @@ class RoutingTable:
             self._withdraw(instance)
 
     def prune(self, now: float) -> None:
-        for catalog in self._catalogs.values():
+        for catalog in self.catalogs.values():
             catalog.prune(now)
 
     def _terms(self, tenant: str, record: InstanceRecord) -> Terms:

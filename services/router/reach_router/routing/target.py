@@ -61,7 +61,8 @@ class Target:
         self.who = (route.tenant, caller.name, route.capability)
         self.place: Place = ("", "", kind, "", "")
         # A refusal by rate must cost no slot, and the router's own room is held for the shortest time.
-        self.limits = (*_rate_limits("rate", rules, caller, governor), *_concurrency_limits(rules, governor), capacity)
+        limits = (*_rate_limits("rate", rules, caller, governor), *_concurrency_limits(rules, governor), capacity)
+        self.limits = limits if self.is_served else ()
         # Requests for approval have buckets of their own, or a call that needs one would count twice.
         self.approval_limits = _rate_limits("questions", rules, caller, governor) if rules.approvals else ()
         # Serialised messages merge when joined, and this follows the request's.
