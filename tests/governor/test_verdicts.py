@@ -58,6 +58,27 @@ def test_a_version_that_goes_bad_only_under_the_full_load_is_reverted(harm):
     )
 
 
+def reverted_at(seconds, failing):
+    """In a last step of so many seconds, where `failing` gives the failures among each second's 100 calls."""
+    rollout = Rollout(version="v2", steps=[10, 100], step=1, step_seconds=seconds, history=Tally(successes={9: 20_000}))
+    step, rollout.state = Samples(0), ROLLOUT_STATE_RUNNING
+    for now in range(2 * seconds):
+        step.add(Tally(failures=failing(now), successes={9: 100 - failing(now)}), Tally(), now)
+        if judge(rollout, step, now)[0] is Decision.REVERT:
+            return now
+    return None
+
+
+@pytest.mark.parametrize(("healthy", "within"), [(25, 12), (500, 30)])
+def test_a_version_that_turns_bad_late_in_a_step_is_reverted_soon(healthy, within):
+    assert reverted_at(healthy + within, lambda now: 30 * (now >= healthy)) in range(healthy, healthy + within)
+
+
+@pytest.mark.parametrize("begins", range(100, 104))
+def test_a_bad_moment_late_in_a_step_reverts_nothing(begins):
+    assert reverted_at(100, lambda now: 100 if begins <= now < begins + 3 else 0) is None
+
+
 def test_a_version_that_fails_from_its_first_call_at_100_percent_is_reverted_at_once():
     rollout = Rollout(version="v2", steps=[100], step_calls=100)
     assert judged(rollout, Tally(failures=80), Tally())[0] is Decision.REVERT

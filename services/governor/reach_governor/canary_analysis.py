@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import statistics
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import Enum, auto
@@ -117,14 +118,16 @@ class _Comparison:
         if evidence < _CONVINCING or not must_last:
             return _Finding(evidence, text)
 
-        def shown(part: Sample) -> float:
-            """How much of the whole step's difference this part has."""
-            return (measure(part.new).share - max(base.share, measure(part.old).share)) / (rate.share - base.share)
+        def difference(part: Sample) -> float:
+            return measure(part.new).share - max(base.share, measure(part.old).share)
 
-        thirds = step.thirds()
-        if shown(thirds[-1]) < _PASSED_BELOW and calls(thirds[-1].new) >= _FEW_CALLS:
+        whole, thirds = rate.share - base.share, step.thirds()
+        if difference(thirds[-1]) < _PASSED_BELOW * whole and calls(thirds[-1].new) >= _FEW_CALLS:
             return _Finding(evidence, text, Decision.PROMOTE)
-        has_lasted = step.span >= must_last and min(map(shown, thirds)) >= _LASTING_FROM
+        # A fault that began late is thinned out in the whole step, so the last seconds are held to their own mean.
+        recent = [difference(part) for part in step.thirds(must_last)]
+        is_steady = min(recent) >= _LASTING_FROM * max(whole, statistics.fmean(recent))
+        has_lasted = step.span >= must_last and (is_steady or min(map(difference, thirds)) >= _LASTING_FROM * whole)
         return _Finding(evidence, text, Decision.REVERT if has_lasted else Decision.WAIT)
 
 

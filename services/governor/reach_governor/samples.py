@@ -1,5 +1,6 @@
 """The attempts of one step of a rollout, in total and by when they ended. It does no I/O."""
 
+import math
 from dataclasses import dataclass, field
 
 from agentreach.v1.rollout_pb2 import Tally
@@ -44,10 +45,11 @@ class Samples:
         """The seconds from the new version's first call to its last."""
         return self._last_call_at - self._slices[0].began if self._slices else 0
 
-    def thirds(self) -> list[Sample]:
-        """The step's start, middle and end. There are fewer at first."""
-        count = len(self._slices)
-        parts = (self._slices[count * third // 3 : count * (third + 1) // 3] for third in range(3))
+    def thirds(self, seconds: float = math.inf) -> list[Sample]:
+        """The start, middle and end of the step, or of at least its last `seconds`. There are fewer at first."""
+        recent = sum(each.began > self._last_call_at - seconds for each in self._slices)
+        count = len(slices := self._slices[-max(3, recent + 1) :])
+        parts = (slices[count * third // 3 : count * (third + 1) // 3] for third in range(3))
         return [_joined(part) for part in parts if part]
 
     def _open_slice(self, now: float) -> None:
