@@ -51,6 +51,6 @@ async def test_a_scrape_reads_back_as_what_was_counted():
 def test_only_the_latest_agents_that_lapsed_have_a_series():
     changes = TableChanges()
     for number in [*range(MAX_AGENTS), 0, MAX_AGENTS]:
-        changes.lapsed(SimpleNamespace(tenant="t", name=str(number)))
+        changes.expired(SimpleNamespace(tenant="t", name=str(number)))
     _, ages = changes.metrics()
     assert {int(sample.labels["agent"]) for sample in ages.samples} == set(range(MAX_AGENTS + 1)) - {1}

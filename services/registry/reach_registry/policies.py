@@ -215,8 +215,8 @@ def _urls(given: Policy) -> Iterator[tuple[str, str]]:
     systems = {f"systems.{system.name}": system for system in given.systems}
     yield from ((place, system.endpoint) for place, system in systems.items())
     yield from ((f"channels.{name}", channel.url) for name, channel in given.channels.items() if channel.url)
-    for place, terms in (*systems.items(), *((f"agents.{name}", overlay) for name, overlay in given.agents.items())):
-        identities = (terms.auth, *terms.auth.named.values()) if terms.auth else ()
+    for place, entry in (*systems.items(), *((f"agents.{name}", overlay) for name, overlay in given.agents.items())):
+        identities = (entry.auth, *entry.auth.named.values()) if entry.auth else ()
         yield from ((f"{place}.auth", each.oauth2.token_url) for each in identities if each.oauth2)
 
 

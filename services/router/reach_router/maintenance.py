@@ -25,12 +25,12 @@ async def run(
 ) -> None:
     for tick in itertools.count(1):
         await asyncio.sleep(_TICK_SECONDS)
-        if table.lapses:
-            steady = await _steady_seconds(etcd_cache, registry, secret) if table.lapses.held else 0
-            drop, restore = table.lapses.judge(table.leased, steady)
+        if table.expiries:
+            steady = await _steady_seconds(etcd_cache, registry, secret) if table.expiries.held else 0
+            drop, restore = table.expiries.judge(table.leased, steady)
             for key in drop:
                 log.warning("instance dropped: its heartbeats stopped", extra={"agent": table.instances[key].name})
-                table.changes.lapsed(table.instances[key])
+                table.changes.expired(table.instances[key])
                 table.remove(key)
             for key, record in restore.items():
                 table.changes.count("restored")

@@ -10,7 +10,7 @@ from agentreach.v1.envelope_pb2 import PRIORITY_HIGH, PRIORITY_LOW, Envelope, He
 from agentreach.wire.payloads import JSON
 from reach_common import names
 from reach_common.limits.priorities import HIGH, LOW, NORMAL
-from reach_common.policy.schema import DEFAULT_SILENCE_SECONDS, TIERS
+from reach_common.policy.schema import DEFAULT_IDLE_SECONDS, TIERS
 
 # What a request needs of the ledger.
 Mode = Literal["plain", "keyed", "submission"]
@@ -59,7 +59,7 @@ class Request:
         self.report_states = meta.report_states
         self.tier = TIERS.get(meta.timeout_policy)
         # A caller who says how long it will wait is believed.
-        self.default_idle_timeout = DEFAULT_SILENCE_SECONDS if self.extends else math.inf
+        self.default_idle_timeout = DEFAULT_IDLE_SECONDS if self.extends else math.inf
         # W3C asks that a malformed traceparent start a new trace.
         trace = _TRACEPARENT.fullmatch(meta.traceparent) if meta.traceparent else None
         self.trace_id, self.parent_id, flags = trace.group(1, 2, 3) if trace else ("", "", "")

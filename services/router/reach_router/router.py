@@ -63,7 +63,7 @@ class Router:
         yield GaugeMetricFamily("reach_calls_queued", "Calls that wait for a limit", self.room.waiting)
         yield GaugeMetricFamily("reach_instances", "Instances in the routing table", len(table.instances))
         yield GaugeMetricFamily("reach_instances_down", "Of those, the unreachable", down)
-        yield GaugeMetricFamily("reach_instances_lapsed", "Of those, kept without a lease", table.lapses.held)
+        yield GaugeMetricFamily("reach_instances_lapsed", "Of those, kept without a lease", table.expiries.held)
         yield GaugeMetricFamily("reach_governor_linked", "1 while a governor is reached", self.governor.uplink.linked)
         yield GaugeMetricFamily("reach_ledger_linked", "1 while a ledger is reached", self.ledger.linked)
         labels = ["tenant", "capability", "agent", "version"]

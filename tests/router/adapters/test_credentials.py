@@ -151,7 +151,7 @@ async def test_an_overlay_follows_policy_and_serves_only_its_endpoints(stack, ag
 )
 def test_patterns_are_judged_on_the_parsed_host(endpoint, is_given):
     overlay = Overlay(auth={"bearer": {"secret_ref": "k"}}, endpoints=["*.risk.test", "one.test:443"])
-    assert bool(overlay.terms_for(AgentDesc(endpoint=endpoint, protocol="http+json")).auth) == is_given
+    assert bool(overlay.overrides_for(AgentDesc(endpoint=endpoint, protocol="http+json")).auth) == is_given
 
 
 @pytest.mark.parametrize("endpoints", [[], ["*"], ["10.0.0.*"], ["*risk.test"], ["https://risk.test"]])

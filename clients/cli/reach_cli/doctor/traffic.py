@@ -8,7 +8,7 @@ from agentreach.v1.events_pb2 import Flow
 from reach_cli.doctor.advice import Advice
 from reach_cli.render.phrases import duration, listed, words
 from reach_cli.survey.model import Survey
-from reach_common.policy.schema import DEFAULT_SILENCE_SECONDS
+from reach_common.policy.schema import DEFAULT_IDLE_SECONDS
 
 _HEADROOM = 1.3
 # The observer's percentiles may be 3% low.
@@ -46,8 +46,8 @@ def _slowest(flows: Sequence[Flow]) -> Flow | None:
 def _timeouts(survey: Survey, id: str, agents_own: set[float]) -> Iterator[tuple[str, float, str]]:
     """Each id whose timeout limits this capability's attempts, that timeout, and where it comes from."""
     if not survey.rules(id).timeout:
-        least = min(agents_own, key=lambda own: own or DEFAULT_SILENCE_SECONDS)
-        yield id, least or DEFAULT_SILENCE_SECONDS, "the agent's own" if least else "the default"
+        least = min(agents_own, key=lambda own: own or DEFAULT_IDLE_SECONDS)
+        yield id, least or DEFAULT_IDLE_SECONDS, "the agent's own" if least else "the default"
     for asked in (id, *survey.forwarders.get(id, ())):
         if seconds := (rules := survey.rules(asked)).timeout_seconds:
             yield asked, seconds, f"the tier {rules.timeout}" if isinstance(rules.timeout, str) else "set in policy"

@@ -37,7 +37,7 @@ def _rows_of(capability: str, survey: Survey, systems: set[str]) -> Iterator[Inv
         serving = survey.policy.chain(capability)[-1]
         yield InventoryRow("", serving, capability, "forward", "", None, None, rules.impact, rules.trigger)
         return
-    channel = rules.question.channel if rules.question else rules.notify
+    channel = rules.human_rule.channel if rules.human_rule else rules.notify
     offered: defaultdict[str, set[str]] = defaultdict(set, {channel: set()} if channel else {})
     for offer in survey.offers.get(capability, ()):
         offered[offer.agent.name].add(offer.agent.protocol)

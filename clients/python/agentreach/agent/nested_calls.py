@@ -17,7 +17,7 @@ class NestedCalls:
         self._trace_id = trace_id
         self._open: set[Call] = set()
         # Those that wait for a person.
-        self._gated: set[Call] = set()
+        self._awaiting_approval: set[Call] = set()
         self._timer: asyncio.TimerHandle | None = None
         self._is_slow = self._is_over = False
         self._reported: Wait.ValueType = WAIT_NOTHING
@@ -31,11 +31,11 @@ class NestedCalls:
 
     def on_wait(self, call: Call, progress: Progress) -> None:
         if progress.wait != WAIT_APPROVAL:
-            self._gated.discard(call)
+            self._awaiting_approval.discard(call)
         elif self._is_over:
             return call.abort(_withdrawn())
         else:
-            self._gated.add(call)
+            self._awaiting_approval.add(call)
         return self._tell(progress.message)
 
     def on_finish(self, call: Call) -> None:
@@ -43,7 +43,7 @@ class NestedCalls:
             # By this a failure that the handler lets through is told from its own.
             call.outcome.trace_id = call.outcome.trace_id or self._trace_id
         self._open.remove(call)
-        self._gated.discard(call)
+        self._awaiting_approval.discard(call)
         if not self._open and self._timer is not None:
             self._timer.cancel()
             self._timer, self._is_slow = None, False
@@ -57,7 +57,7 @@ class NestedCalls:
     def withdraw(self) -> None:
         """The handler has ended. What it has left waiting for a person must not run later."""
         self._is_over = True
-        for call in list(self._gated):
+        for call in list(self._awaiting_approval):
             call.abort(_withdrawn())
 
     def _on_slow(self) -> None:
@@ -65,7 +65,7 @@ class NestedCalls:
         self._tell("")
 
     def _tell(self, message: str) -> None:
-        wait = WAIT_APPROVAL if self._gated else WAIT_NESTED_CALL if self._is_slow else WAIT_NOTHING
+        wait = WAIT_APPROVAL if self._awaiting_approval else WAIT_NESTED_CALL if self._is_slow else WAIT_NOTHING
         if wait != self._reported and not self._is_over:
             self._reported = wait
             self._report(Progress(message=message, wait=wait))

@@ -24,7 +24,7 @@ from agentreach.wire import payloads
 from agentreach.wire.replies import Progress, Reply, decode_reply, outcome_of
 
 # How long a call looks for a router that will take it.
-_PATIENCE_SECONDS = 3.0
+_MAX_WAIT_SECONDS = 3.0
 _PAUSE_SECONDS = 0.1
 # The router knows better why a deadline passed, so its answer gets this head start.
 _DEADLINE_GRACE_SECONDS = 0.25
@@ -160,7 +160,7 @@ class Call:
             return self._give_up(error)
         now = monotonic()
         if not self._give_up_at:
-            self._give_up_at = min(now + _PATIENCE_SECONDS, self._deadline or math.inf)
+            self._give_up_at = min(now + _MAX_WAIT_SECONDS, self._deadline or math.inf)
             return self._send()
         if now + _PAUSE_SECONDS > self._give_up_at:
             return self._give_up(error)
@@ -300,4 +300,4 @@ class Submission(Call):
 
 
 def _unknown(cause: str) -> ReachError:
-    return ReachError("OUTCOME_UNKNOWN", f"the call was sent, but its ending was lost: {cause}")
+    return ReachError("OUTCOME_UNKNOWN", f"the call was sent, but its final result was lost: {cause}")

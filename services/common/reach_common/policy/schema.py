@@ -17,7 +17,7 @@ from reach_common.wire import capability_json
 
 FORMAT = 1
 TIERS = {"fast": 2.0, "slow": 15.0, "background": 60.0}
-DEFAULT_SILENCE_SECONDS = 24.0
+DEFAULT_IDLE_SECONDS = 24.0
 _MAX_FORWARDS = 8
 _LEAST_DEFAULT_REMINDER_SECONDS = 60
 
@@ -238,7 +238,7 @@ class CapabilityPolicy(Section):
         return self
 
     @property
-    def question(self) -> Question | None:
+    def human_rule(self) -> Question | None:
         return Question(channel=self.human) if isinstance(self.human, str) else self.human
 
     @property
@@ -298,7 +298,7 @@ class Policy(Section):
             serving = self.capabilities.get(self.chain(id)[-1])
             if entry.map_reply and serving and (serving.human or serving.notify):
                 raise ValueError(f"map_reply has no effect on {id}, whose reply is a receipt")
-            for channel in (entry.notify, *(each.channel for each in (entry.approval, entry.question) if each)):
+            for channel in (entry.notify, *(each.channel for each in (entry.approval, entry.human_rule) if each)):
                 if channel and channel not in self.channels:
                     raise ValueError(f"{id} uses the channel {channel}, which is not listed under channels")
         for checks in (self.checks, *(entry.checks for entry in self.capabilities.values())) if self.strict else ():

@@ -41,7 +41,7 @@ class ErrorRule(Section):
         return self
 
 
-class Terms(Section):
+class Overrides(Section):
     """How routers deal with an endpoint."""
 
     auth: Auth | None = None
@@ -49,7 +49,7 @@ class Terms(Section):
     """The first rule that fits decides."""
 
 
-NO_TERMS = Terms()
+NO_OVERRIDES = Overrides()
 
 
 def _check_host_pattern(text: str) -> str:
@@ -71,7 +71,7 @@ def _fits(pattern: str, url: URL) -> bool:
     return is_host and (not parts["port"] or int(parts["port"]) == guard.port_of(url))
 
 
-class Overlay(Terms):
+class Overlay(Overrides):
     endpoints: list[Annotated[str, AfterValidator(_check_host_pattern)]] = []
     """The hosts at which the agent may register from anywhere, and which may be given the credentials."""
 
@@ -84,10 +84,10 @@ class Overlay(Terms):
     def lists(self, url: str) -> bool:
         return any(_fits(each, URL(url)) for each in self.endpoints)
 
-    def terms_for(self, agent: AgentDesc) -> Terms:
+    def overrides_for(self, agent: AgentDesc) -> Overrides:
         """An agent chooses its own endpoint, and must not draw a secret to itself by that."""
         is_listed = agent.protocol != "reach" and self.lists(agent.endpoint)
-        return Terms(auth=self.auth if is_listed else None, errors=self.errors)
+        return Overrides(auth=self.auth if is_listed else None, errors=self.errors)
 
 
 # Held as text, so that a change of order or of a last digit is a change.
@@ -114,7 +114,7 @@ class SystemCapability(Section):
         return Capability(**fields, input_schema_json=self.input_schema or "", options_json=options)
 
 
-class System(Terms):
+class System(Overrides):
     name: Name
     endpoint: str
     protocol: str = ""
@@ -146,7 +146,7 @@ class System(Terms):
         return self
 
     def agent(self) -> AgentDesc:
-        fields = self.model_dump(exclude={*Terms.model_fields, "capabilities"}, exclude_defaults=True)
+        fields = self.model_dump(exclude={*Overrides.model_fields, "capabilities"}, exclude_defaults=True)
         agent = ParseDict(fields, AgentDesc(capabilities=[each.message() for each in self.capabilities]))
         descriptions.complete(agent)
         return agent

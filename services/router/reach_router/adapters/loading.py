@@ -1,4 +1,4 @@
-"""Stands in for an adapter whose library is still being imported, so that only its own calls wait for that."""
+"""Replaces an adapter whose library is still being imported, so that only its own calls wait for that."""
 
 import asyncio
 from collections.abc import Awaitable

@@ -12,7 +12,7 @@ async def decide(router: Router, caller: Principal, envelope: Envelope) -> Route
     match = await router.matcher.match(caller, parse(envelope.SerializeToString()))
     target = match.target
     if target.rules.is_person:
-        channel = target.policy.question.channel if target.policy.question else target.policy.notify
+        channel = target.policy.human_rule.channel if target.policy.human_rule else target.policy.notify
         return RouteResponse(agent=channel or "", capability=target.route.capability, tier=match.tier)
     if not target.is_served:
         raise picker.no_instance(target)

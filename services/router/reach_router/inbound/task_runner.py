@@ -230,8 +230,8 @@ class _TaskRun:
         self._runs.remove(self)
         message, report = self._report()
         error, never_ran = end.error, end.ran == RAN_NO and self._assignment.key_was_free
-        if self._assignment.question is not None:
-            report.question.CopyFrom(self._assignment.question)
+        if self._assignment.approval_request is not None:
+            report.question.CopyFrom(self._assignment.approval_request)
         elif end.HasField("error") and self._is_worth_another_try(end, report.attempts):
             report.deferral.cause.CopyFrom(error)
             report.deferral.affects_all = self._is_obstacle(error.code)

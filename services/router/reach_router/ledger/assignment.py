@@ -17,4 +17,4 @@ class Assignment:
     # The ledger has said that no earlier try has run.
     key_was_free: bool = False
     # Set by the call if a person must decide first.
-    question: Question | None = None
+    approval_request: Question | None = None

@@ -24,7 +24,7 @@ Callback = Callable[[Result], None]
 
 _TICK_SECONDS = 0.1
 # Long enough for a lone ledger to restart.
-_PATIENCE_TICKS = 30
+_MAX_WAIT_TICKS = 30
 # A ledger with a full disk takes each new stream, and breaks it at the first write.
 _MAX_STREAMS = 5
 _MESSAGE_BYTES = 4 * 1024 * 1024
@@ -84,7 +84,7 @@ class LedgerLink:
         if not self.linked:
             if not self._cluster.last_known(keys.LEDGERS):
                 raise ReachError("UNAVAILABLE", "keyed writes, tasks and approvals need a ledger, and none is deployed")
-            if self._unlinked_ticks > _PATIENCE_TICKS:
+            if self._unlinked_ticks > _MAX_WAIT_TICKS:
                 raise self._unavailable()
         if len(self._pending) - len(self._uncounted) > _MAX_PENDING or self._pending_bytes + size > _MAX_PENDING_BYTES:
             raise ReachError("OVERLOADED", "too many calls are waiting for the ledger", retry_after=1)
@@ -195,7 +195,7 @@ class LedgerLink:
     def _tick(self, ping_due: bool) -> None:
         if not self.linked:
             self._unlinked_ticks += 1
-            if self._unlinked_ticks > _PATIENCE_TICKS:
+            if self._unlinked_ticks > _MAX_WAIT_TICKS:
                 self._give_up(math.inf)
         elif ping_due:
             self.ping()

@@ -65,7 +65,7 @@ class Limiter(ABC):
 class Capacity(Limiter):
     """Beyond the limits lies a reserve of an eighth, of which a tenant may use half and a caller an eighth.
 
-    So callers who fill the router with long calls cannot shut out the others, nor their own nested calls.
+    So callers who fill the router with long calls cannot starve the others, nor their own nested calls.
     """
 
     def __init__(self, room: QueueBudget, max_calls: int, max_bytes: int) -> None:

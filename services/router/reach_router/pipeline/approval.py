@@ -30,7 +30,7 @@ def applies(target: Target, mode: Mode) -> bool:
 
 
 async def run(call: Call, proceed: Proceed) -> Result:
-    while (question := open_question(call)) is not None:
+    while (request := pending_request(call)) is not None:
         # Nobody should be asked about a write that has already run.
         if idempotency.applies(call.routed, call.request.mode) and (earlier := await idempotency.earlier_result(call)):
             return earlier
@@ -43,22 +43,22 @@ async def run(call: Call, proceed: Proceed) -> Result:
             admission.used = True
             admission.stop()
         if not is_attended(call):
-            return await ask(call, question)
-        if (task := await wait_for_decision(call, question)).end.HasField("error"):
+            return await ask(call, request)
+        if (task := await wait_for_decision(call, request)).end.HasField("error"):
             return Result.of(task.end)
-        call.approved += (question.capability,)
+        call.approved += (request.capability,)
     return await proceed()
 
 
-def open_question(call: Call) -> wire.Question | None:
+def pending_request(call: Call) -> wire.Question | None:
     """The first approval rule on the call's way that applies and has not been met."""
     for capability, rule in call.routed.rules.approvals:
         if capability not in call.approved and needs_approval(rule.when, call.payload, call.request.content_type):
-            return question_for(call, capability, rule)
+            return request_for(call, capability, rule)
     return None
 
 
-def question_for(call: Call, capability: str, rule: Question, *, is_reply: bool = False) -> wire.Question:
+def request_for(call: Call, capability: str, rule: Question, *, is_reply: bool = False) -> wire.Question:
     if len(call.payload) > _MAX_SHOWN_BYTES:
         raise ReachError("TOO_LARGE", "a payload that a person is to decide on may take at most 1 MiB")
     return wire.Question(
@@ -75,15 +75,15 @@ def is_attended(call: Call) -> bool:
     return bool(call.request.path) and call.task is None
 
 
-async def ask(call: Call, question: wire.Question) -> Result:
+async def ask(call: Call, request: wire.Question) -> Result:
     """Leaves the call in the ledger, to be dispatched once it is approved."""
     _require_match(call)
     if call.task is not None:
         if call.payload is not call.sent:
-            question.payload = call.payload
-        call.task.question = question
-        raise ReachError("AWAITING_APPROVAL", f"it needs {_decision(question)}")
-    task = (await storing.store(call, storing.submission(call, question))).task
+            request.payload = call.payload
+        call.task.approval_request = request
+        raise ReachError("AWAITING_APPROVAL", f"it needs {_decision(request)}")
+    task = (await storing.store(call, storing.submission(call, request))).task
     if task.HasField("end"):
         return storing.replay(call, task.end, task.chunks)
     waits_for = task.note if task.state == STATE_AWAITING_APPROVAL else "its run, now that it is approved"
@@ -91,20 +91,20 @@ async def ask(call: Call, question: wire.Question) -> Result:
     return Result.of(End(task_id=task.id, ran=RAN_NO, error=error.to_proto()))
 
 
-async def wait_for_decision(call: Call, question: wire.Question) -> Task:
+async def wait_for_decision(call: Call, request: wire.Question) -> Task:
     """The task that asked, once it has ended."""
     _require_match(call)
-    router, message = call.router, storing.submission(call, question)
+    router, message = call.router, storing.submission(call, request)
     record = message.operations[0].submission.record
     record.attended, record.task.id = True, secrets.token_hex(16)
     degradable, call.degradable = call.degradable, False
     await router.ledger.ready()
     share, size = router.attended_bytes.of(call.caller), 2 * message.ByteSize()
     share.take(size)
-    call.waiting_for, call.awaits_approval = _decision(question), True
+    call.waiting_for, call.awaits_approval = _decision(request), True
     call.extend_deadline()
     router.timers.set(call, call.deadline)
-    note = f"{question.capability} waits for {_decision(question)}, as task {record.task.id}"
+    note = f"{request.capability} waits for {_decision(request)}, as task {record.task.id}"
     call.send_progress(Progress(message=note, wait=WAIT_APPROVAL))
     try:
         result = await router.ledger.ask(message, attended=True)
@@ -116,7 +116,7 @@ async def wait_for_decision(call: Call, question: wire.Question) -> Task:
     finally:
         share.add(-size)
     call.waiting_for, call.awaits_approval = "", False
-    call.send_progress(Progress(message=f"the wait for {_decision(question)} is over", wait=WAIT_NOTHING))
+    call.send_progress(Progress(message=f"the wait for {_decision(request)} is over", wait=WAIT_NOTHING))
     if result.HasField("error"):
         raise ReachError.from_proto(result.error)
     call.degradable = degradable
@@ -129,5 +129,5 @@ def _require_match(call: Call) -> None:
         raise picker.no_instance(call.routed)
 
 
-def _decision(question: wire.Question) -> str:
-    return f"a decision from {question.channel or 'an approver'}"
+def _decision(request: wire.Question) -> str:
+    return f"a decision from {request.channel or 'an approver'}"

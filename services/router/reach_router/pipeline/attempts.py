@@ -23,7 +23,7 @@ from agentreach.v1.frame_pb2 import (
     Wait,
 )
 from agentreach.wire import sessions
-from reach_common.policy.schema import DEFAULT_SILENCE_SECONDS
+from reach_common.policy.schema import DEFAULT_IDLE_SECONDS
 from reach_router.adapters.base import Delivery, Refusal
 from reach_router.failures import Failure, Fault
 from reach_router.limits import retries
@@ -114,7 +114,7 @@ class Attempts:
         due = now + idle
         call.router.timers.set(call, due if due < call.deadline else call.deadline)
         try:
-            if target.rules.map_reply or instance.terms.errors:
+            if target.rules.map_reply or instance.overrides.errors:
                 self._delivery = ReplyTransform(instance, target.rules.map_reply, self)
             else:
                 self._delivery = instance.adapter.deliver(self)
@@ -176,7 +176,7 @@ class Attempts:
         call = self.call
         try:
             self._succeeded()
-            head = self._endpoint.ending
+            head = self._endpoint.end_head
             if streamed or replayed or call.attempts > 1:
                 # To its caller, a write that rejoined its own run is no replay.
                 replayed = replayed and call.attempts == 1
@@ -202,21 +202,21 @@ class Attempts:
         self._delivery = None
         self.ran = call.ran = RAN_YES
         admission.used = True
-        if now - self._heard_at > call.longest_silence:
-            call.longest_silence = now - self._heard_at
+        if now - self._heard_at > call.longest_idle:
+            call.longest_idle = now - self._heard_at
         outcomes.record_success(call.target.route, self._endpoint, now - call.sent_at)  # type: ignore[union-attr]
         if admission.probing:
             admission.end_probe(True)
 
     def _hear(self) -> None:
         # The timer stays where it is, and is moved on when it rings.
-        self._end_silence(self.call.router.clock())
+        self._end_idle_period(self.call.router.clock())
         self._overdue = False
         self.call.extend_deadline()
 
-    def _end_silence(self, now: float) -> None:
-        if now - self._heard_at > self.call.longest_silence:
-            self.call.longest_silence = now - self._heard_at
+    def _end_idle_period(self, now: float) -> None:
+        if now - self._heard_at > self.call.longest_idle:
+            self.call.longest_idle = now - self._heard_at
         self._heard_at = now
 
     def _note(self, ran: Ran.ValueType) -> None:
@@ -292,16 +292,16 @@ class Attempts:
     def _idle_until(self, now: float) -> float:
         if self._wait == WAIT_APPROVAL:
             return _FOREVER
-        # Time spent waiting for the reader is not the agent's silence.
+        # Time spent waiting for the reader does not count towards the agent's idle timeout.
         return (now if self._unread >= WINDOW else self._heard_at) + self._idle
 
     def _set_timer(self, now: float) -> None:
         if not self._lingering:
             self.call.router.timers.set(self.call, min(self._idle_until(now), self.call.deadline))
 
-    def _silence(self, seconds: float) -> Failure:
+    def _idle_failure(self, seconds: float) -> Failure:
         """It is the agent's own fault only past its usual idle timeout, and if it waits for nothing else."""
-        usual = self.call.routed.rules.timeout or self._endpoint.timeout or DEFAULT_SILENCE_SECONDS
+        usual = self.call.routed.rules.timeout or self._endpoint.timeout or DEFAULT_IDLE_SECONDS
         advice = f"report with ctx.progress while it works, or {self._longer_idle_timeout()}"
         failure = Failure(Fault.SILENT, f"was silent for {seconds:g} s, its idle timeout: {advice}")
         failure.blameless = seconds < usual or self._wait == WAIT_APPROVAL or self._unread >= WINDOW
@@ -316,8 +316,8 @@ class Attempts:
         return "raise the agent's timeout_seconds" if self._endpoint.timeout else "give the call a `timeout`"
 
     def _on_idle(self, now: float) -> None:
-        failure = self._silence(self._idle)
-        self._end_silence(now)
+        failure = self._idle_failure(self._idle)
+        self._end_idle_period(now)
         match recovery.after_idle_timeout(failure, self._situation(failure, now)):
             case Action.KEEP_WAITING:
                 self._retries, self._overdue = self._retries + 1, True
@@ -331,7 +331,7 @@ class Attempts:
 
     def _on_deadline(self, now: float) -> None:
         if self._delivery is not None:
-            self._record(self._silence(self._idle if self._overdue else now - self._heard_at), True, now)
+            self._record(self._idle_failure(self._idle if self._overdue else now - self._heard_at), True, now)
             if self.call.detached:
                 return self._linger(self.call.timeout(), now)
         return self._fail(self.call.timeout())
@@ -365,7 +365,7 @@ class Attempts:
 
     def _recover(self, failure: Failure, now: float) -> None:
         call, admission, instance = self.call, self._admission, self._endpoint.instance
-        self._end_silence(now)
+        self._end_idle_period(now)
         self._wait, self._overdue = WAIT_NOTHING, False
         admission.used |= failure.fault is not Fault.UNREACHABLE and failure.code != "INVALID"
         if failure.ran != RAN_NO:

@@ -39,7 +39,7 @@ from reach_router.telemetry.history import PastAttempt
 log = logging.getLogger(__name__)
 
 DEFAULT_DEADLINE_SECONDS = 45.0
-_SPAN_ENDINGS = [f"{attempt:02x}" for attempt in range(256)]
+_SPAN_SUFFIXES = [f"{attempt:02x}" for attempt in range(256)]
 
 
 class Sink(Protocol):
@@ -88,7 +88,7 @@ class Driver(Protocol):
 class Call:
     __slots__ = (
         "_call_id", "_since", "_sink", "approved", "attempts", "awaits_approval", "caller", "coroutine", "deadline",
-        "degradable", "detached", "driver", "ended", "endpoint", "id", "idempotent", "key", "longest_silence", "past",
+        "degradable", "detached", "driver", "ended", "endpoint", "id", "idempotent", "key", "longest_idle", "past",
         "payload", "prepaid", "ran", "relay", "request", "router", "sampled", "sent", "sent_at", "spent", "started",
         "state", "step", "streaming", "target", "task", "tick", "trace_id", "waiting_for",
     )  # fmt: skip
@@ -133,7 +133,7 @@ class Call:
         self.spent = [0.0, 0.0, 0.0, 0.0, 0.0]
         self.attempts = 0
         self.past: tuple[PastAttempt, ...] = ()
-        self.sent_at = self.longest_silence = 0.0
+        self.sent_at = self.longest_idle = 0.0
 
     def begin(self, request: Request) -> None:
         self.driver.calls[self] = None
@@ -162,7 +162,7 @@ class Call:
 
     def traceparent(self, attempt: int) -> str:
         """Attempt 0 is the call itself."""
-        span_id = self.id[:SPAN_STEM] + _SPAN_ENDINGS[attempt if attempt < 255 else 255]
+        span_id = self.id[:SPAN_STEM] + _SPAN_SUFFIXES[attempt if attempt < 255 else 255]
         return f"00-{self.trace_id}-{span_id}-{'01' if self.sampled else '00'}"
 
     def hop_context(self) -> Meta:
@@ -237,7 +237,7 @@ class Call:
         where = f", while it waited for {self.waiting_for}" if self.waiting_for else ""
         return ReachError("TIMEOUT", f"the call's deadline of {self.deadline - self.started:.3g} s passed{where}")
 
-    # Ending
+    # The final result
 
     def restart(self) -> None:
         """Its policy has changed, so it goes through all stages again."""

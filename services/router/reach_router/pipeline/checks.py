@@ -22,7 +22,7 @@ from reach_router.request import Mode
 from reach_router.routing.target import Target
 
 
-class _Verdict(msgspec.Struct, forbid_unknown_fields=True):
+class _CheckReply(msgspec.Struct, forbid_unknown_fields=True):
     """A misspelt key must not read as a pass."""
 
     deny: str | None = None
@@ -79,17 +79,17 @@ async def _check(call: Call, stage: str, checks: Sequence[str], payload: bytes, 
     for check in checks:
         facts = {"capability": call.routed.entry.capability, "source": call.caller.name, "user": None, "stage": stage}
         try:
-            question = msgspec.json.encode(facts | {"payload": _as_json(payload, content_type)})
-            answer = await _ask(call, check, question)
+            body = msgspec.json.encode(facts | {"payload": _as_json(payload, content_type)})
+            answer = await _ask(call, check, body)
         except ReachError as error:
             code = error.code if error.code in ("LOOP", "TOO_LARGE") else ""
             raise _stopped(call, stage, code, f"the check {check} failed: {error}") from None
-        verdict = _read(call, stage, f"the check {check}", answer, _Verdict)
-        if verdict.deny is not None:
-            raise _stopped(call, stage, "DENIED", f"the check {check} denied it: {verdict.deny}")
-        if verdict.payload:
+        reply = _read(call, stage, f"the check {check}", answer, _CheckReply)
+        if reply.deny is not None:
+            raise _stopped(call, stage, "DENIED", f"the check {check} denied it: {reply.deny}")
+        if reply.payload:
             try:
-                payload = _from_json(bytes(verdict.payload), content_type)
+                payload = _from_json(bytes(reply.payload), content_type)
             except (ValueError, KeyError, TypeError):
                 raise _stopped(call, stage, "", f"the check {check} gave no payload of type {content_type}") from None
     return payload

@@ -38,17 +38,17 @@ async def run(call: Call, proceed: Proceed) -> Result:
         admission = Admission(call)
         admitted = admission.entered()
         # A repeat need not queue behind the run whose answer it wants, and no limit may refuse it that answer.
-        verdict = None if admitted.done() else await key.look()
-        if verdict is None or verdict.verdict == wire.VERDICT_FREE:
+        found = None if admitted.done() else await key.look()
+        if found is None or found.verdict == wire.VERDICT_FREE:
             if refusal := await admitted:
                 admission.stop()
-                if (verdict := await key.look()).verdict == wire.VERDICT_FREE:
+                if (found := await key.look()).verdict == wire.VERDICT_FREE:
                     call.degradable = call.task is None
                     raise refusal
-            elif (verdict := await key.claim()).verdict == wire.VERDICT_GRANTED:
+            elif (found := await key.claim()).verdict == wire.VERDICT_GRANTED:
                 return await key.run(admission)
         admission.stop()
-        if result := await key.follow(verdict):
+        if result := await key.follow(found):
             return result
 
 

@@ -23,14 +23,14 @@ async def run(call: Call, proceed: Proceed) -> Result:
     if refusal := await admission.entered():
         raise refusal
     admission.used, target = True, call.routed
-    if target.policy.question is None:
+    if target.policy.human_rule is None:
         return await _notify(call, target.policy.notify or "")
-    question = approval.question_for(call, target.route.capability, target.policy.question, is_reply=True)
+    request = approval.request_for(call, target.route.capability, target.policy.human_rule, is_reply=True)
     if not approval.is_attended(call):
-        return await approval.ask(call, question)
+        return await approval.ask(call, request)
     # A person's time must not hold the router's room.
     admission.stop()
-    return Result.of((await approval.wait_for_decision(call, question)).end)
+    return Result.of((await approval.wait_for_decision(call, request)).end)
 
 
 async def _notify(call: Call, channel: str) -> Result:

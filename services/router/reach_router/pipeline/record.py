@@ -28,7 +28,7 @@ def record(call: Call, result: Result, now: float) -> None:
     event = Event(
         tenant, source, capability, agent, version, kind, protocol, instance_id, code,
         call.started + router.events.epoch, seconds, pending, routed, accepted, processing, retrying,
-        call.longest_silence, call.attempts, call.id,
+        call.longest_idle, call.attempts, call.id,
     )  # fmt: skip
     if request.is_notable or request.capability != capability:
         history.add_request(event, request)

@@ -24,9 +24,9 @@ class ReplyTransform:
 
     def __init__(self, instance: Instance, map_reply: Sequence[str], attempt: Attempt) -> None:
         self.payload, self.idempotent = attempt.payload, attempt.idempotent
-        self._rules, self._map_reply, self._attempt = instance.terms.errors, map_reply, attempt
+        self._rules, self._map_reply, self._attempt = instance.overrides.errors, map_reply, attempt
         self._chunks: deque[tuple[bytes, str]] = deque()
-        self._ending: Callable[[], None] | None = None
+        self._finish_later: Callable[[], None] | None = None
         self._unread = self._uncredited = 0
         self._over = False
         self._delivery = instance.adapter.deliver(self)
@@ -54,13 +54,13 @@ class ReplyTransform:
             reply = (payload, content_type) if streamed else self._translate(payload, content_type)
         except Failed as failed:
             failed.failure.replayed = replayed
-            self._ending = partial(self._attempt.on_failure, failed.failure)
+            self._finish_later = partial(self._attempt.on_failure, failed.failure)
         else:
-            self._ending = partial(self._attempt.on_success, *reply, streamed, replayed)
+            self._finish_later = partial(self._attempt.on_success, *reply, streamed, replayed)
         self._pass_on()
 
     def on_failure(self, failure: Failure) -> None:
-        self._ending = partial(self._attempt.on_failure, error_rules.judge_failure(self._rules, failure))
+        self._finish_later = partial(self._attempt.on_failure, error_rules.judge_failure(self._rules, failure))
         self._pass_on()
 
     # The attempt's side
@@ -73,7 +73,7 @@ class ReplyTransform:
 
     def cancel(self) -> bool:
         self._over = True
-        return self._ending is not None or self._delivery.cancel()
+        return self._finish_later is not None or self._delivery.cancel()
 
     def _pass_on(self) -> None:
         while self._chunks and self._unread < WINDOW and not self._over:
@@ -83,13 +83,13 @@ class ReplyTransform:
             except Failed as failed:
                 return self._break_off(failed.failure)
             self._uncredited -= len(original) + CHUNK_OVERHEAD
-            if self._ending is None:
+            if self._finish_later is None:
                 self._delivery.credit(len(original) + CHUNK_OVERHEAD)
             self._unread += len(payload) + CHUNK_OVERHEAD
             self._attempt.on_data(payload, content_type)
-        if self._ending is not None and not (self._chunks or self._over):
+        if self._finish_later is not None and not (self._chunks or self._over):
             self._over = True
-            self._ending()
+            self._finish_later()
         return None
 
     def _break_off(self, failure: Failure) -> None:

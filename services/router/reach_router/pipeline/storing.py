@@ -13,7 +13,7 @@ from reach_router.pipeline.call import Call
 from reach_router.pipeline.result import Result
 
 
-def submission(call: Call, question: wire.Question | None = None) -> wire.ExchangeRequest:
+def submission(call: Call, approval_request: wire.Question | None = None) -> wire.ExchangeRequest:
     request, (message, op) = call.request, operation()
     record, task = op.submission.record, op.submission.record.task
     envelope = Envelope.FromString(request.head)
@@ -32,16 +32,16 @@ def submission(call: Call, question: wire.Question | None = None) -> wire.Exchan
     task.capability = record.pin.capability or request.capability
     task.id = stable_id(call, task.capability)
     # Unless a person is to see it now, it is mapped when it is dispatched.
-    op.submission.payload = call.sent if question is None else call.payload
-    if question is not None:
-        op.submission.question.CopyFrom(question)
+    op.submission.payload = call.sent if approval_request is None else call.payload
+    if approval_request is not None:
+        op.submission.question.CopyFrom(approval_request)
     return message
 
 
 async def store(call: Call, message: wire.ExchangeRequest) -> wire.Result:
     op, ledger, ran = message.operations[0], call.router.ledger, call.ran
     what = f"task {op.submission.record.task.id}" if op.HasField("submission") else "the notice"
-    # Storing is a write, whatever the capability is, and no fallback stands in for it.
+    # Storing is a write, whatever the capability is, and no fallback replaces it.
     call.idempotent = call.degradable = False
     call.waiting_for = f"the ledger to store {what}"
     await ledger.ready(len(call.payload))

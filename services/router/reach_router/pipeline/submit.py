@@ -17,8 +17,8 @@ async def run(call: Call, proceed: Proceed) -> Result:
     _check_callback(call)
     # With a rate limit or checks to pass first, a task meets its approval rule at dispatch.
     asks_now = storing.pin_of(call) is not None and not (call.routed.approval_limits or call.routed.checks.before)
-    question = approval.open_question(call) if asks_now else None
-    return await storing.submit(call, storing.submission(call, question))
+    request = approval.pending_request(call) if asks_now else None
+    return await storing.submit(call, storing.submission(call, request))
 
 
 async def unmatched(call: Call, why: ReachError) -> Result:

@@ -39,7 +39,7 @@ class Catalog:
         return self._exact.get(labels, ())
 
     def labelled_more(self, labels: Labels) -> Iterable[Route]:
-        """The routes with an offer that has these labels and others."""
+        """The routes with an endpoint that has these labels and others."""
         rarest = min((self._sets_with.get(label, set()) for label in labels), key=len)
         return dict.fromkeys(route for each in rarest if each > labels for route in self._exact[each])
 

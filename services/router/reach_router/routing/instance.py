@@ -5,7 +5,7 @@ import logging
 
 from agentreach.v1.store_pb2 import InstanceRecord
 from reach_common import names
-from reach_common.policy.systems import System, Terms
+from reach_common.policy.systems import Overrides, System
 from reach_common.wire.events import Kind
 from reach_router.adapters.base import Adapter
 from reach_router.limits.concurrency import ConcurrencyLimiter
@@ -19,13 +19,14 @@ _MAX_PROBE_SECONDS = 1.0
 
 class Instance:
     __slots__ = (
-        "_probing", "adapter", "agent", "allows", "down", "gone", "id", "kind", "load", "name", "record", "seed",
-        "slots", "tenant", "terms", "version", "weight",
+        "_probing", "adapter", "agent", "allows", "down", "gone", "id", "kind", "load", "name", "overrides", "record",
+        "seed", "slots", "tenant", "version", "weight",
     )  # fmt: skip
 
     def __init__(
-        self, tenant: str, record: InstanceRecord, terms: Terms, adapter: Adapter, slots: ConcurrencyLimiter | None
-    ) -> None:
+        self, tenant: str, record: InstanceRecord, overrides: Overrides, adapter: Adapter,
+        slots: ConcurrencyLimiter | None,
+    ) -> None:  # fmt: skip
         self.tenant = tenant
         self.record = record
         self.agent = record.instance.agent
@@ -35,8 +36,8 @@ class Instance:
         self.weight = self.agent.weight or 1
         self.seed = stable_hash(self.id)
         self.allows = names.matcher(self.agent.allowed_callers or ["*"])
-        self.terms = terms
-        self.kind: Kind = "system" if isinstance(terms, System) else "agent"
+        self.overrides = overrides
+        self.kind: Kind = "system" if isinstance(overrides, System) else "agent"
         self.adapter = adapter
         self.slots = slots
         # This router's attempts on it, running or waiting for a slot.

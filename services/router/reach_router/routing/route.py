@@ -36,7 +36,7 @@ class Endpoint:
     """One instance's offer of the capability. It is ejected for a while if it alone keeps failing."""
 
     __slots__ = (
-        "_ejection_seconds", "capability", "circuit", "cohort", "ejected_until", "ending", "failures", "head",
+        "_ejection_seconds", "capability", "circuit", "cohort", "ejected_until", "end_head", "failures", "head",
         "instance", "labels", "place", "timeout",
     )  # fmt: skip
 
@@ -53,11 +53,11 @@ class Endpoint:
         name, version = instance.name, instance.version
         self.timeout = instance.agent.timeout_seconds
         self.place: Place = (name, version, instance.kind, instance.agent.protocol, instance.id)
-        # Serialised messages merge when joined: `head` follows the request's, `ending` starts a success.
+        # Serialised messages merge when joined: `head` follows the request's, `end_head` starts a success.
         header = Header(target_agent=name, target_capability=capability.id, target_instance=instance.id)
         self.head = Envelope(header=header, meta=Meta(call_path=[name])).SerializeToString()
-        ending = End(agent=name, version=version, instance_id=instance.id, ran=RAN_YES, attempts=1)
-        self.ending = ending.SerializeToString()
+        end = End(agent=name, version=version, instance_id=instance.id, ran=RAN_YES, attempts=1)
+        self.end_head = end.SerializeToString()
 
     @property
     def description(self) -> str:

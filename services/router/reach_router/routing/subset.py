@@ -61,7 +61,7 @@ class Subset:
 
     def has_identity(self, ref: str) -> bool:
         """Whether every instance has credentials of this name, so that the pick cannot matter."""
-        return all(auth and ref in auth.named for auth in (endpoint.instance.terms.auth for endpoint in self._pools))
+        return all(auth and ref in auth.named for auth in (each.instance.overrides.auth for each in self._pools))
 
 
 def _connect(route: Route, governor: Governor) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from agentreach.v1.store_pb2 import InstanceRecord
 from reach_common.outbound import egress
-from reach_common.policy.systems import NO_TERMS, Overlay, System, Terms
+from reach_common.policy.systems import NO_OVERRIDES, Overlay, Overrides, System
 from reach_common.store import keys, records
 from reach_common.store.cluster_state import ClusterState
 from reach_common.store.watch_cache import Changes
@@ -35,7 +35,7 @@ class RoutingTable:
         self._systems: dict[str, System] = {}
         # Instances whose token has gone. One that was only expired comes back with a rotation.
         self._barred: set[str] = set()
-        self.lapses = LeaseExpiry()
+        self.expiries = LeaseExpiry()
         self.changes = TableChanges()
         self.removal_listeners: list[Callable[[Instance], None]] = []
         cluster.etcd_cache.listeners.append(self._apply)
@@ -65,10 +65,10 @@ class RoutingTable:
             slots_key = f"instance/{tenant_name}/{record.instance.instance_id}"
             revision = int(record.instance.registered_at * 1000)
             slots = self._governor.slots(slots_key, f"a free slot of {agent.name}", agent.max_concurrency, revision)
-        terms = self._systems.get(key) or self._terms(tenant_name, record)
+        overrides = self._systems.get(key) or self._overrides(tenant_name, record)
         allowed = egress.for_endpoint(self._cluster, tenant_name, record)
-        adapter = self._adapters.create(tenant_name, record, terms.auth, allowed)
-        instance = Instance(tenant_name, record, terms, adapter, slots)
+        adapter = self._adapters.create(tenant_name, record, overrides.auth, allowed)
+        instance = Instance(tenant_name, record, overrides, adapter, slots)
         earlier = self.instances.get(key)
         self.instances[key] = instance
         self.seeds.add(instance.seed)
@@ -85,14 +85,14 @@ class RoutingTable:
         for catalog in self.catalogs.values():
             catalog.prune(now)
 
-    def _terms(self, tenant: str, record: InstanceRecord) -> Terms:
+    def _overrides(self, tenant: str, record: InstanceRecord) -> Overrides:
         agent = record.instance.agent
         if (overlay := self._cluster.policy(tenant).agents.get(agent.name)) is None:
-            return NO_TERMS
-        terms = overlay.terms_for(agent)
-        if overlay.auth and not terms.auth:
+            return NO_OVERRIDES
+        overrides = overlay.overrides_for(agent)
+        if overlay.auth and not overrides.auth:
             log.warning("an instance gets no credentials: policy does not list its host", extra={"agent": agent.name})
-        return terms
+        return overrides
 
     def _withdraw(self, instance: Instance) -> None:
         self.catalog(instance.tenant).remove(instance)
@@ -116,11 +116,11 @@ class RoutingTable:
         if record is None:
             # A deliberate exit was marked as draining first, and is gone from the table by now.
             if known is not None:
-                self.lapses.add(key, known.record)
+                self.expiries.add(key, known.record)
             else:
                 self.changes.count("deregistered")
             return
-        self.lapses.discard(key)
+        self.expiries.discard(key)
         if record.instance.draining:
             if known is not None:
                 self.changes.count("drained")
@@ -141,7 +141,7 @@ class RoutingTable:
 
     def _bar(self, key: str) -> None:
         self._barred.add(key)
-        self.lapses.discard(key)
+        self.expiries.discard(key)
         self.remove(key)
 
     def _apply_policy(self, tenant: str) -> None:

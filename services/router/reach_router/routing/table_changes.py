@@ -19,26 +19,26 @@ class TableChanges:
     def __init__(self) -> None:
         self._counts: dict[Cause, int] = dict.fromkeys(get_args(Cause), 0)
         # By tenant and agent, the oldest first. An age can be alerted on at once, where a new counter could not.
-        self._lapsed_at: dict[tuple[str, str], float] = {}
+        self._expired_at: dict[tuple[str, str], float] = {}
 
     def count(self, cause: Cause) -> None:
         self._counts[cause] += 1
 
-    def lapsed(self, instance: Instance) -> None:
+    def expired(self, instance: Instance) -> None:
         self.count("lapsed")
-        self._lapsed_at.pop(agent := (instance.tenant, instance.name), None)
-        self._lapsed_at[agent] = monotonic()
-        if len(self._lapsed_at) > MAX_AGENTS:
-            del self._lapsed_at[next(iter(self._lapsed_at))]
+        self._expired_at.pop(agent := (instance.tenant, instance.name), None)
+        self._expired_at[agent] = monotonic()
+        if len(self._expired_at) > MAX_AGENTS:
+            del self._expired_at[next(iter(self._expired_at))]
 
     def metrics(self) -> Iterable[Metric]:
         changes = CounterMetricFamily("reach_table_changes", "Changes of the routing table", labels=["cause"])
         for cause, count in self._counts.items():
             changes.add_metric([cause], count)
-        lapses = GaugeMetricFamily(
+        ages = GaugeMetricFamily(
             "reach_lapse_age_seconds", "Time since an instance left without draining", labels=["tenant", "agent"]
         )
-        for agent, at in self._lapsed_at.items():
+        for agent, at in self._expired_at.items():
             if (age := monotonic() - at) < _REMEMBER_SECONDS:
-                lapses.add_metric(agent, age)
-        return changes, lapses
+                ages.add_metric(agent, age)
+        return changes, ages

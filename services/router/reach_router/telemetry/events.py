@@ -27,7 +27,7 @@ from reach_router.reconnecting import ReconnectingStream
 _EVENTS_PER_PIECE = 256
 _MAX_BACKLOG_BYTES = 16 * 1024 * 1024
 _MAX_BATCH_BYTES = 8 * 1024 * 1024
-_FAREWELL_SECONDS = 2.0
+_SHUTDOWN_TIMEOUT_SECONDS = 2.0
 
 _encode = msgspec.json.Encoder().encode_lines
 
@@ -87,7 +87,7 @@ class EventLink:
             if (record := self._stream.replica) is not None:
                 self._note_open_calls = lambda _: None
                 with contextlib.suppress(TimeoutError, grpc.RpcError):
-                    async with asyncio.timeout(_FAREWELL_SECONDS), dial.channel(record.address) as channel:
+                    async with asyncio.timeout(_SHUTDOWN_TIMEOUT_SECONDS), dial.channel(record.address) as channel:
                         while self._fresh or self._backlog or self._batch:
                             await self._send(channel, record)
 
