@@ -21,7 +21,7 @@ from agentreach.wire.payloads import JSON, MAX_PAYLOAD
 from reach_common.policy.protocols.http import Options
 from reach_router.adapters import formats, messages
 from reach_router.adapters.codecs import http_streams, url_templates
-from reach_router.adapters.codecs.protobuf_bodies import Protobuf, schema_of
+from reach_router.adapters.codecs.protobuf_bodies import Protobuf
 from reach_router.failures import Failed
 from reach_router.payloads import exact_json, mappings
 from tests.fuzz.inputs import altered, as_json, damaged, in_linear_time, texts, values
@@ -160,8 +160,6 @@ def test_reading_protobuf(body):
 def test_protobuf_that_would_grow_without_bound_is_refused():
     wide = method(extra_fields=300)
     assert failure_of(Protobuf(wide).read, b"\x3a\x00" * 500_000).code == "TOO_LARGE"
-    with in_linear_time():
-        assert len(schema_of(wide.input_type)["properties"]) == 307
     nested = any_pb2.Any()
     for _ in range(2000):
         nested = any_pb2.Any(type_url="x/google.protobuf.Any", value=nested.SerializeToString())

@@ -1,21 +1,16 @@
 """What the gRPC adapter does beyond the contract of all adapters."""
 
 import asyncio
-import json
 
 import grpc
 import pytest
 import trustme
 from google.protobuf.descriptor_pb2 import FileDescriptorProto
-from google.protobuf.json_format import MessageToDict
 from grpc_reflection.v1alpha import reflection
 from grpc_reflection.v1alpha.reflection_pb2 import ServerReflectionRequest, ServerReflectionResponse
 from pydantic import ValidationError
 
-from agentreach.v1.store_pb2 import InstanceRecord
-from reach_common.identity.secrets import Secrets
 from reach_common.policy.protocols.grpc import Options
-from reach_router.adapters import Adapters
 from tests.router.adapters.as_systems import as_system, token_server, write_secrets
 from tests.router.adapters.contract.drivers.grpc import SERVICE, GrpcByDescriptorSet, GrpcByReflection, Values, pool
 from tests.waiting import eventually, fails, gathered
@@ -214,21 +209,6 @@ async def test_tls_and_credentials_come_from_policy(stack, name, reach):
         assert server.metadata["authorization"] == "Bearer s3cret"
         refusal = {"status": "UNAUTHENTICATED", "text": "s3cret is wrong"}
         assert "s3cret" not in (await fails("UNAVAILABLE", reach.call(server.id("echo"), refusal))).message
-
-
-async def test_describe_lists_the_methods_that_can_be_called(server, tmp_path):
-    record = InstanceRecord(instance={"agent": {"name": "any", "protocol": "grpc", "endpoint": server.endpoint}})
-    adapters = Adapters(Secrets(tmp_path))
-    adapter = adapters.create("default", record)
-    found = {capability.id: MessageToDict(capability) for capability in await adapter.describe()}
-    adapter.retire()
-    await adapters.close()
-    assert len(found) == 7
-    echo = found[f"{SERVICE}.Echo"]
-    assert (echo["idempotent"], json.loads(echo["optionsJson"])) == (True, {"method": f"{SERVICE}/Echo"})
-    assert not found[f"{SERVICE}.Crash"]["idempotent"]
-    others = json.loads(echo["inputSchemaJson"])["properties"]["others"]["properties"]
-    assert others["serial_numbers"] == {"type": "array", "items": {"type": "integer"}}
 
 
 @pytest.mark.parametrize(

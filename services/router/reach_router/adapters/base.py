@@ -3,13 +3,11 @@
 import asyncio
 import logging
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
 from typing import Protocol, TypeVar
 
 from pydantic import BaseModel
 
 from agentreach.transport.framing import CHUNK_OVERHEAD, WINDOW
-from agentreach.v1.agent_pb2 import Capability
 from agentreach.v1.envelope_pb2 import Envelope
 from agentreach.v1.frame_pb2 import Progress
 from agentreach.v1.store_pb2 import InstanceRecord
@@ -81,10 +79,6 @@ class Adapter(ABC):
     async def ping(self) -> bool:
         """As `probe`, but waits for an answer from the process where the protocol has a harmless request."""
         return await self.probe()
-
-    async def describe(self) -> Sequence[Capability]:
-        """What the instance offers: what it registered, unless the protocol has a way to ask."""
-        return self.record.instance.agent.capabilities
 
     def may_return(self, now: float) -> bool:
         """Whether an instance that cannot be reached is worth a moment's wait."""

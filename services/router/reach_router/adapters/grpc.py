@@ -4,13 +4,12 @@ import asyncio
 import contextlib
 import re
 import string
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 from urllib.parse import quote
 
 import grpc
 from google.protobuf.descriptor import MethodDescriptor
-from google.protobuf.descriptor_pb2 import MethodOptions
 from grpc import ChannelConnectivity, StatusCode
 from pydantic_core import to_json
 from yarl import URL
@@ -18,17 +17,15 @@ from yarl import URL
 from agentreach.transport import dial, handshakes
 from agentreach.transport.framing import EXTENDED_DEADLINE_SECONDS
 from agentreach.transport.tls import Pem
-from agentreach.v1.agent_pb2 import Capability
 from agentreach.v1.frame_pb2 import RAN_NO, RAN_YES
 from agentreach.v1.store_pb2 import InstanceRecord
 from agentreach.wire import payloads
 from reach_common.dial import CONNECT_SECONDS, cause
 from reach_common.net import guard
 from reach_common.policy.protocols.grpc import Options, find_method
-from reach_common.wire import capability_json
 from reach_router.adapters import formats, statuses
 from reach_router.adapters.base import Adapter, Attempt, Delivery, Exchange, call_headers
-from reach_router.adapters.codecs.protobuf_bodies import Protobuf, schema_of
+from reach_router.adapters.codecs.protobuf_bodies import Protobuf
 from reach_router.adapters.connections import ConnectionPool, SharedConnection
 from reach_router.adapters.context import Context
 from reach_router.adapters.grpc_reflection import Reflection
@@ -117,18 +114,6 @@ class GrpcAdapter(Adapter):
             async with self.connected():
                 return True
         return False
-
-    async def describe(self) -> Sequence[Capability]:
-        """Every method that can be called, other than gRPC's own. Raises Failed."""
-        metadata, methods = _metadata(await self.credentials.headers()), list[MethodDescriptor]()
-        async with self.connected() as conn:
-            try:
-                for name in await conn.reflection.services(metadata):
-                    if not name.startswith("grpc."):
-                        methods += (await conn.reflection.pool(name, metadata)).FindServiceByName(name).methods
-            except (grpc.aio.AioRpcError, ValueError, KeyError) as error:
-                raise Failed(_undescribed(error)) from None
-        return [_capability(method) for method in methods if not method.client_streaming]
 
     def retire(self) -> None:
         self._pool.retire()
@@ -228,13 +213,3 @@ def _undescribed(error: Exception) -> Failure:
 def _metadata(headers: Mapping[str, str]) -> dial.Metadata:
     """gRPC carries only ASCII, so anything else is percent-encoded."""
     return tuple((name.lower(), quote(value, string.punctuation + " ")) for name, value in headers.items())
-
-
-def _capability(method: MethodDescriptor) -> Capability:
-    idempotent = method.GetOptions().idempotency_level != MethodOptions.IDEMPOTENCY_UNKNOWN
-    return Capability(
-        id=method.full_name,
-        idempotent=idempotent,
-        input_schema_json=capability_json.as_text(schema_of(method.input_type)),
-        options_json=capability_json.as_text({"method": f"{method.containing_service.full_name}/{method.name}"}),
-    )

@@ -1,4 +1,4 @@
-"""Asks a gRPC server what its services and their messages are."""
+"""Asks a gRPC server for the description of a service and its messages."""
 
 import asyncio
 
@@ -21,10 +21,6 @@ class Reflection:
         self._channel = channel
         self._pools: dict[str, DescriptorPool] = {}
         self._asking = asyncio.Lock()
-
-    async def services(self, metadata: Metadata) -> list[str]:
-        response = await self._ask(ServerReflectionRequest(list_services="*"), metadata)
-        return [service.name for service in response.list_services_response.service]
 
     async def pool(self, service: str, metadata: Metadata) -> DescriptorPool:
         """The file that defines the service, with all that it imports."""

@@ -1,9 +1,8 @@
 """Holds a third party's adapter to its instance's egress policy, wherever it connects through `dial`."""
 
 import contextlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 
-from agentreach.v1.agent_pb2 import Capability
 from agentreach.v1.store_pb2 import InstanceRecord
 from reach_common import dial
 from reach_router.adapters.base import Adapter, Attempt, Delivery
@@ -33,10 +32,6 @@ class Plugin(Adapter):
     async def ping(self) -> bool:
         with self._confined():
             return await self._adapter.ping()
-
-    async def describe(self) -> Sequence[Capability]:
-        with self._confined():
-            return await self._adapter.describe()
 
     def may_return(self, now: float) -> bool:
         return self._adapter.may_return(now)

@@ -17,14 +17,7 @@ from reach_router.failures import Failed, Failure, Fault
 
 # Up to these, a float and a double hold every integer.
 _FLOAT_LIMIT, _DOUBLE_LIMIT = 2**24, 2**53
-_MAX_SCHEMA_FIELDS = 10_000
 _LONG = (FieldDescriptor.CPPTYPE_INT64, FieldDescriptor.CPPTYPE_UINT64)
-_JSON_TYPES = {
-    FieldDescriptor.CPPTYPE_BOOL: "boolean",
-    FieldDescriptor.CPPTYPE_STRING: "string",
-    FieldDescriptor.CPPTYPE_FLOAT: "number",
-    FieldDescriptor.CPPTYPE_DOUBLE: "number",
-}
 
 
 class Protobuf:
@@ -109,37 +102,6 @@ def _large_numbers(value: Any) -> Iterator[float]:
             yield from _large_numbers(item)
     elif isinstance(value, int | float) and abs(value) > _FLOAT_LIMIT:
         yield value
-
-
-def schema_of(message: Descriptor) -> dict[str, Any]:
-    """A JSON Schema. It allows anything in place of well-known types, and of what is nested too deep."""
-    depth, count, level = 0, 0, [message]
-    while depth < 4 and (count := count + sum(len(each.fields) for each in level)) <= _MAX_SCHEMA_FIELDS:
-        depth, level = depth + 1, [inner for each in level for field in each.fields if (inner := _held_by(field))]
-    return _schema(message, depth)
-
-
-def _held_by(field: FieldDescriptor) -> Descriptor | None:
-    inner: Descriptor | None = field.message_type
-    return inner.fields_by_name["value"].message_type if inner and inner.GetOptions().map_entry else inner
-
-
-def _schema(message: Descriptor, depth: int) -> dict[str, Any]:
-    if _is_well_known(message) or not depth:
-        return {}
-    return {"type": "object", "properties": {field.name: _field_schema(field, depth - 1) for field in message.fields}}
-
-
-def _field_schema(field: FieldDescriptor, depth: int) -> dict[str, Any]:
-    if (inner := field.message_type) is not None:
-        if inner.GetOptions().map_entry:
-            return {"type": "object", "additionalProperties": _field_schema(inner.fields_by_name["value"], depth)}
-        schema = _schema(inner, depth)
-    elif field.enum_type is not None:
-        schema = {"enum": [value.name for value in field.enum_type.values]}
-    else:
-        schema = {"type": _JSON_TYPES.get(field.cpp_type, "integer")}
-    return {"type": "array", "items": schema} if field.is_repeated else schema
 
 
 def _is_well_known(message: Descriptor) -> bool:
