@@ -22,12 +22,12 @@ from agentreach.v1.agent_pb2 import Capability
 from agentreach.v1.frame_pb2 import RAN_UNKNOWN
 from agentreach.v1.store_pb2 import InstanceRecord
 from agentreach.wire import exact_json, payloads, sessions
-from reach_common import dial
 from reach_common.policy.protocols.a2a import Options
 from reach_common.wire import a2a_parts, capability_json
-from reach_router.adapters.base import Adapter, Attempt, Delivery
-from reach_router.adapters.context import Context
-from reach_router.adapters.httpx_transport import HttpxExchange, Transport, rejection, within_limit
+from reach_router.adapters.base import Attempt, Delivery
+from reach_router.adapters.context import Context, UrlAdapter
+from reach_router.adapters.httpx_transport import HttpxExchange, Transport, rejection
+from reach_router.adapters.statuses import within_limit
 from reach_router.failures import Failed, Failure, Fault
 
 _CARD_SECONDS = 60
@@ -42,22 +42,17 @@ _REFUSALS = (
 )
 
 
-class A2aAdapter(Adapter):
+class A2aAdapter(UrlAdapter):
     def __init__(self, record: InstanceRecord, context: Context) -> None:
-        super().__init__(record)
-        self.context = context
+        super().__init__(record, context)
         self.capabilities = self.options(Options)
         self.own_name = ""
         """What the agent calls itself, known after `describe`."""
         self.card_expires_at = 0.0
-        self._url = URL(record.instance.agent.endpoint)
         self._card = types.AgentCard()
 
     def deliver(self, attempt: Attempt) -> Delivery:
         return _Turn(attempt, self)
-
-    async def probe(self) -> bool:
-        return await dial.accepts_connections(self._url, self.context.egress)
 
     async def describe(self) -> Sequence[Capability]:
         """Ids are the skills' as they are. A card cannot say that a skill is idempotent. Raises Failed."""
@@ -87,16 +82,16 @@ class A2aAdapter(Adapter):
 
     async def _read_card(self, transport: Transport) -> types.AgentCard:
         try:
-            card = await A2ACardResolver(transport.client, str(self._url.with_query(None))).get_agent_card()
+            card = await A2ACardResolver(transport.client, str(self.url.with_query(None))).get_agent_card()
         except AgentCardResolutionError:
-            if transport.status not in (404, 405) or self._url.path == "/":
+            if transport.status not in (404, 405) or self.url.path == "/":
                 raise
-            card = await A2ACardResolver(transport.client, str(self._url.origin())).get_agent_card()
+            card = await A2ACardResolver(transport.client, str(self.url.origin())).get_agent_card()
         for interface in card.supported_interfaces:
             # Calls and credentials go to the endpoint and below it, whatever address the card gives.
             path = URL(interface.url).path
-            is_below = f"{path}/".startswith(f"{self._url.path.rstrip('/')}/")
-            interface.url = str(self._url.with_path(path, keep_query=True) if is_below else self._url)
+            is_below = f"{path}/".startswith(f"{self.url.path.rstrip('/')}/")
+            interface.url = str(self.url.with_path(path, keep_query=True) if is_below else self.url)
         return card
 
 

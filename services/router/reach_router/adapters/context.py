@@ -6,11 +6,14 @@ from collections import Counter
 from dataclasses import dataclass
 
 import aiohttp
+from yarl import URL
 
+from agentreach.v1.store_pb2 import InstanceRecord
 from reach_common import dial
 from reach_common.net.guard import UNCONFINED, Egress
 from reach_router.adapters.attachments import Attachments
 from reach_router.adapters.auth.credentials import Credentials
+from reach_router.adapters.base import Adapter
 from reach_router.adapters.connections import close_later
 
 
@@ -53,3 +56,15 @@ class Context:
     def session(self, idempotent: bool) -> aiohttp.ClientSession:
         """Shared with other adapters: never close it."""
         return (self.sessions.reads if idempotent else self.sessions.writes).of(self.egress)
+
+
+class UrlAdapter(Adapter):
+    """For the protocols that run over HTTP, and so need no connection of their own."""
+
+    def __init__(self, record: InstanceRecord, context: Context) -> None:
+        super().__init__(record)
+        self.url = URL(record.instance.agent.endpoint)
+        self.context = context
+
+    async def probe(self) -> bool:
+        return await dial.accepts_connections(self.url, self.context.egress)

@@ -11,6 +11,7 @@ from agentreach.errors import ReachError
 from agentreach.v1.frame_pb2 import RAN_NO
 from agentreach.wire import payloads
 from reach_common.policy.protocols.bodies import BodyOptions
+from reach_router.adapters import statuses
 from reach_router.adapters.codecs import xml_bodies
 from reach_router.failures import Failed, Failure, Fault
 
@@ -84,9 +85,7 @@ class Xml:
             payload = to_json(xml_bodies.to_value(body, content_type, self._options.lists))
         except ValueError as error:
             raise Failed(Failure(Fault.FAILED, f"answered with XML that cannot be read: {error}")) from None
-        if len(payload) > payloads.MAX_PAYLOAD:
-            raise Failed(Failure(Fault.FINAL, payloads.too_large("the reply").message, "TOO_LARGE"))
-        return payload, payloads.JSON
+        return statuses.within_limit((payload, payloads.JSON))
 
 
 def is_json(body: bytes) -> bool:

@@ -173,10 +173,7 @@ class _Call(Exchange):
         if body is None:
             raise Failed(Failure(Fault.FAILED, "ended the call without a reply"))
         self._answered = True
-        reply = await formats.convert(bodies.read, body) if bodies else (body, payloads.BYTES)
-        if len(reply[0]) > payloads.MAX_PAYLOAD:
-            raise Failed(statuses.too_large())
-        return reply
+        return statuses.within_limit(await formats.convert(bodies.read, body) if bodies else (body, payloads.BYTES))
 
     async def _reflect(self, conn: _Channel, metadata: dial.Metadata) -> MethodDescriptor:
         name = self._options.method

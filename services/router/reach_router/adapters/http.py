@@ -4,7 +4,6 @@ from typing import Any
 
 import aiohttp
 from pydantic_core import to_json
-from yarl import URL
 
 from agentreach.errors import ReachError
 from agentreach.v1.frame_pb2 import RAN_NO
@@ -13,30 +12,25 @@ from agentreach.wire import exact_json, payloads
 from reach_common import dial
 from reach_common.policy.protocols.http import Options
 from reach_router.adapters import formats, statuses
-from reach_router.adapters.base import Adapter, Attempt, Delivery, Exchange, call_headers
+from reach_router.adapters.base import Attempt, Delivery, Exchange, call_headers
 from reach_router.adapters.codecs import http_streams, url_templates
-from reach_router.adapters.context import Context
+from reach_router.adapters.context import Context, UrlAdapter
 from reach_router.failures import Failed, Failure, Fault
 
 _EXCERPT_BYTES = 300
 _LINE_STREAMS = ("application/x-ndjson", "application/jsonl")
 
 
-class HttpAdapter(Adapter):
+class HttpAdapter(UrlAdapter):
     def __init__(self, record: InstanceRecord, context: Context) -> None:
-        super().__init__(record)
-        agent = record.instance.agent
-        self.url = URL(agent.endpoint)
-        self.context = context
+        super().__init__(record, context)
+        protocol = record.instance.agent.protocol
         self.capabilities = {
-            id: (options, formats.choose(agent.protocol, options)) for id, options in self.options(Options).items()
+            id: (options, formats.choose(protocol, options)) for id, options in self.options(Options).items()
         }
 
     def deliver(self, attempt: Attempt) -> Delivery:
         return _Request(attempt, self)
-
-    async def probe(self) -> bool:
-        return await dial.accepts_connections(self.url, self.context.egress)
 
 
 class _Request(Exchange):

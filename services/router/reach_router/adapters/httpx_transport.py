@@ -153,7 +153,7 @@ class _Body(httpx2.AsyncByteStream):
             while piece := await self._response.content.readany():
                 size = 0 if has_events and (b"\n\n" in piece or b"\r\n\r\n" in piece) else size + len(piece)
                 if size > MAX_MESSAGE_BYTES:
-                    self._transport._fail(_too_large(self._transport.sent))
+                    self._transport._fail(statuses.too_large(RAN_YES if self._transport.sent else RAN_NO))
                 if bodies is not None:
                     kept += piece
                 yield piece
@@ -189,14 +189,8 @@ class HttpxExchange(Exchange):
         return super().cancel() and self.transport.sent
 
 
-def within_limit(reply: tuple[bytes, str]) -> tuple[bytes, str]:
-    if len(reply[0]) > payloads.MAX_PAYLOAD:
-        raise Failed(_too_large(ran=True))
-    return reply
-
-
 def rejection(message: str, own_code: str, body: tuple[bytes, str]) -> Failure:
-    payload, content_type = within_limit(body)
+    payload, content_type = statuses.within_limit(body)
     return Failure(
         Fault.FINAL,
         message or "the agent turned the request down",
@@ -206,8 +200,3 @@ def rejection(message: str, own_code: str, body: tuple[bytes, str]) -> Failure:
         own_code=own_code,
         detail=payload,
     )
-
-
-def _too_large(ran: bool) -> Failure:
-    error = payloads.too_large("the reply")
-    return Failure(Fault.FINAL, error.message, error.code, RAN_YES if ran else RAN_NO)

@@ -16,18 +16,17 @@ from mcp import Client, MCPError
 from mcp.client.streamable_http import streamable_http_client
 from pydantic import BaseModel, Field, ValidationError
 from pydantic_core import to_json
-from yarl import URL
 
 from agentreach.errors import ReachError
 from agentreach.v1.agent_pb2 import Capability
 from agentreach.v1.store_pb2 import InstanceRecord
 from agentreach.wire import exact_json, payloads
-from reach_common import dial
 from reach_common.policy.protocols.mcp import Options
 from reach_common.wire import capability_json, mcp_results
-from reach_router.adapters.base import Adapter, Attempt, Delivery
-from reach_router.adapters.context import Context
-from reach_router.adapters.httpx_transport import MAX_MESSAGE_BYTES, HttpxExchange, Transport, rejection, within_limit
+from reach_router.adapters.base import Attempt, Delivery
+from reach_router.adapters.context import Context, UrlAdapter
+from reach_router.adapters.httpx_transport import MAX_MESSAGE_BYTES, HttpxExchange, Transport, rejection
+from reach_router.adapters.statuses import within_limit
 from reach_router.failures import Failed, Failure, Fault
 
 _IDENTITY = types.Implementation(name="agent-reach", version=version("agent-reach-mesh"))
@@ -44,10 +43,9 @@ class _Input(BaseModel):
     state: str | None = Field(None, alias="requestState")
 
 
-class McpAdapter(Adapter):
+class McpAdapter(UrlAdapter):
     def __init__(self, record: InstanceRecord, context: Context) -> None:
-        super().__init__(record)
-        self.context = context
+        super().__init__(record, context)
         self.tools = {id: options.tool or id for id, options in self.options(Options).items()}
         self.discovered: tuple[str, types.DiscoverResult] | None = None
         self.own_name = ""
@@ -55,9 +53,6 @@ class McpAdapter(Adapter):
 
     def deliver(self, attempt: Attempt) -> Delivery:
         return _ToolCall(attempt, self)
-
-    async def probe(self) -> bool:
-        return await dial.accepts_connections(URL(self.record.instance.agent.endpoint), self.context.egress)
 
     async def describe(self) -> Sequence[Capability]:
         """Ids are the tools' names as they are. Raises Failed."""

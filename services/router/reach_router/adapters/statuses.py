@@ -2,8 +2,9 @@
 
 from collections.abc import Mapping
 
+from agentreach.v1.frame_pb2 import RAN_YES, Ran
 from agentreach.wire import payloads
-from reach_router.failures import Failure, Fault
+from reach_router.failures import Failed, Failure, Fault
 
 _EXCERPT_CHARACTERS = 300
 
@@ -32,5 +33,11 @@ def retry_after(headers: Mapping[str, str]) -> float:
     return min(float(text), 86400) if text.isascii() and text.isdigit() else 0
 
 
-def too_large() -> Failure:
-    return Failure(Fault.FINAL, payloads.too_large("the reply").message, "TOO_LARGE")
+def too_large(ran: Ran.ValueType = RAN_YES) -> Failure:
+    return Failure(Fault.FINAL, payloads.too_large("the reply").message, "TOO_LARGE", ran)
+
+
+def within_limit(reply: tuple[bytes, str]) -> tuple[bytes, str]:
+    if len(reply[0]) > payloads.MAX_PAYLOAD:
+        raise Failed(too_large())
+    return reply

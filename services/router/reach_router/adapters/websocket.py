@@ -10,7 +10,6 @@ import secrets
 import aiohttp
 from aiohttp import WSCloseCode, WSMsgType
 from pydantic_core import to_json
-from yarl import URL
 
 from agentreach.v1.frame_pb2 import RAN_NO
 from agentreach.v1.store_pb2 import InstanceRecord
@@ -18,9 +17,9 @@ from agentreach.wire import payloads
 from reach_common import dial
 from reach_common.policy.protocols.websocket import Options
 from reach_router.adapters import formats, messages, statuses
-from reach_router.adapters.base import Adapter, Attempt, Delivery, Exchange, call_headers
+from reach_router.adapters.base import Attempt, Delivery, Exchange, call_headers
 from reach_router.adapters.connections import close_later
-from reach_router.adapters.context import Context
+from reach_router.adapters.context import Context, UrlAdapter
 from reach_router.failures import Failed, Failure, Fault
 from reach_router.payloads import exact_json
 
@@ -34,18 +33,13 @@ _STATUSES: dict[int, int] = {
 } | {4000 + status: status for status in range(400, 600)}
 
 
-class WebSocketAdapter(Adapter):
+class WebSocketAdapter(UrlAdapter):
     def __init__(self, record: InstanceRecord, context: Context) -> None:
-        super().__init__(record)
-        self.url = URL(record.instance.agent.endpoint)
-        self.context = context
+        super().__init__(record, context)
         self.capabilities = self.options(Options)
 
     def deliver(self, attempt: Attempt) -> Delivery:
         return _Conversation(attempt, self)
-
-    async def probe(self) -> bool:
-        return await dial.accepts_connections(self.url, self.context.egress)
 
 
 class _Conversation(Exchange):
