@@ -3,10 +3,10 @@
 import os
 import secrets
 from collections.abc import Mapping, Sequence
-from typing import Any, Self
+from typing import Any
 
-from agentreach.transport.context import Addresses, Context
-from agentreach.transport.replicas import BlockingReplicas
+from agentreach.transport.context import Addresses
+from agentreach.transport.replicas import BlockingClient
 from agentreach.transport.tls import Tls
 from agentreach.transport.tokens import Given
 from agentreach.v1 import admin_pb2 as admin
@@ -21,7 +21,7 @@ from agentreach.wire import exact_json
 _TIMEOUT_SECONDS = 10.0
 
 
-class Control:
+class Control(BlockingClient):
     """Every method raises ReachError. It may be used from several threads."""
 
     def __init__(
@@ -32,19 +32,7 @@ class Control:
         context: str | os.PathLike[str] | None = None,
         tls: Tls | None = None,
     ) -> None:
-        found = Context(context)
-        self._token = found.token_source(token)
-        self.replicas = BlockingReplicas(found.addresses("registry", registry), "registry", found.tls(tls))
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
-    def close(self) -> None:
-        """Also ends the calls that other threads are waiting on."""
-        self.replicas.close()
+        super().__init__("registry", registry, token, context, tls)
 
     def register(
         self, agent: AgentDesc, secret: str = "", timeout: float = _TIMEOUT_SECONDS

@@ -1,12 +1,12 @@
 """Blocking calls to the observer's Events service, through any router. The token needs the viewer role."""
 
 import os
-from typing import Any, Self
+from typing import Any
 
 from google.protobuf.message import Message
 
-from agentreach.transport.context import Addresses, Context
-from agentreach.transport.replicas import BlockingReplicas
+from agentreach.transport.context import Addresses
+from agentreach.transport.replicas import BlockingClient
 from agentreach.transport.tls import Tls
 from agentreach.transport.tokens import Given
 from agentreach.v1 import events_pb2 as wire
@@ -16,7 +16,7 @@ from agentreach.wire.listings import to_dict
 _TIMEOUT_SECONDS = 30.0
 
 
-class Events:
+class Events(BlockingClient):
     """Every method raises ReachError. It may be used from several threads."""
 
     def __init__(
@@ -27,18 +27,7 @@ class Events:
         context: str | os.PathLike[str] | None = None,
         tls: Tls | None = None,
     ) -> None:
-        found = Context(context)
-        self._token = found.token_source(token)
-        self._routers = BlockingReplicas(found.addresses("routers", routers), "router", found.tls(tls))
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
-    def close(self) -> None:
-        self._routers.close()
+        super().__init__("router", routers, token, context, tls)
 
     def traffic(self, seconds: float = 0, ago_seconds: float = 0) -> wire.TrafficResponse:
         """Who called whom, by default in the last five minutes."""
@@ -60,7 +49,7 @@ class Events:
         return response
 
     def _call(self, method: str, request: object) -> Any:
-        return self._routers.call(EventsStub, method, request, self._token(), _TIMEOUT_SECONDS)
+        return self.replicas.call(EventsStub, method, request, self._token(), _TIMEOUT_SECONDS)
 
 
 def document(message: Message) -> dict[str, Any]:

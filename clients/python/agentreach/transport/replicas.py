@@ -3,13 +3,15 @@
 import asyncio
 import threading
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Self
 
 import grpc
 
 from agentreach.errors import ReachError
 from agentreach.transport import dial
-from agentreach.transport.tls import Pem, Tls, default
+from agentreach.transport.context import Addresses, Context
+from agentreach.transport.tls import File, Pem, Tls, default
+from agentreach.transport.tokens import Given
 
 
 class _Connection:
@@ -77,7 +79,16 @@ class _Replicas:
 class Replicas(_Replicas):
     """`timeout` applies to each replica in turn. Failures raise ReachError."""
 
-    async def call(self, stub: Any, method: str, request: object, token: str, timeout: float) -> Any:
+    async def call(
+        self, stub: Any, method: str, request: object, token: str, timeout: float, first_try: float = 0
+    ) -> Any:
+        """With `first_try`, each replica first gets only that long, so that a silent one is soon passed over."""
+        if first_try:
+            try:
+                return await self.call(stub, method, request, token, first_try)
+            except ReachError as failed:
+                if failed.code != "UNAVAILABLE":
+                    raise
         for address in (turns := self._in_turn()):
             connection = self._enter(address, stub, dial.channel)
             try:
@@ -144,3 +155,25 @@ class BlockingReplicas(_Replicas):
             self._closed = True
             for connection in self._open:
                 connection.channel.close()
+
+
+class BlockingClient:
+    """A token and the replicas of the registry or of the router, found as `Context` describes."""
+
+    def __init__(
+        self, service: str, addresses: Addresses | None, token: Given | None, context: File | None, tls: Tls | None
+    ) -> None:
+        found = Context(context)
+        self._token = found.token_source(token)
+        listed = found.addresses("routers" if service == "router" else service, addresses)
+        self.replicas = BlockingReplicas(listed, service, found.tls(tls))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Also ends the calls that other threads are waiting on."""
+        self.replicas.close()

@@ -135,15 +135,9 @@ class HttpApi:
         return forward
 
     async def _ask_registry(self, request: web.Request, method: str, message: object) -> Any:
-        ask = functools.partial(self._registry.call, RegistryStub, method, message, http_requests.token(request))
-        if method == "Heartbeat":
-            # A lease may not outlast the full wait for a silent replica.
-            try:
-                return await ask(_HEARTBEAT_SECONDS)
-            except ReachError as error:
-                if error.code != "UNAVAILABLE":
-                    raise
-        return await ask(_REGISTRY_SECONDS)
+        # A lease may not outlast the full wait for a silent replica.
+        token, first_try = http_requests.token(request), _HEARTBEAT_SECONDS if method == "Heartbeat" else 0
+        return await self._registry.call(RegistryStub, method, message, token, _REGISTRY_SECONDS, first_try)
 
     async def _unknown(self, request: web.Request, caller: Principal) -> web.StreamResponse:
         raise ReachError("NOT_FOUND", f"there is no route {request.method} {request.path:.200}")
