@@ -1,5 +1,6 @@
 """The root command, to which each module under `commands` adds its own."""
 
+import contextlib
 import functools
 import inspect
 from collections.abc import Callable
@@ -65,7 +66,9 @@ def with_flags(holder: type) -> Callable[[Command], Command]:
 
         @functools.wraps(command)
         def run(*holders: object, **arguments: Any) -> None:
-            command(holder(**{name: arguments.pop(name) for name in flags}), *holders, **arguments)
+            made = holder(**{name: arguments.pop(name) for name in flags})
+            with made if isinstance(made, contextlib.ExitStack) else contextlib.nullcontext():
+                command(made, *holders, **arguments)
 
         _declare(run, [*own, *flags.values()])
         return run

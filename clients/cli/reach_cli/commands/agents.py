@@ -21,8 +21,7 @@ def list_agents(connection: Connection, as_json: AsJson = False) -> None:
     """List the registered instances."""
     from agentreach.wire.listings import listing_entry
 
-    with connection.control() as control:
-        instances = control.instances()
+    instances = connection.control.instances()
     if as_json:
         output.as_json({"agents": [listing_entry(instance) for instance in instances]})
     elif not instances:
@@ -85,10 +84,9 @@ def add(
         system = asyncio.run(discovery.system_at(url, protocols, name, prefix, bearer_ref, secrets.expanduser()))
     document = {"systems": [system]}
     if not dry_run:
-        with connection.control() as control:
-            if name is None and not capability:
-                discovery.check_name_is_free(system, control)
-            changes.report(control.apply(document), dry_run, as_json)
+        if name is None and not capability:
+            discovery.check_name_is_free(system, connection.control)
+        changes.report(connection.control.apply(document), dry_run, as_json)
     elif as_json:
         output.as_json(document)
     else:

@@ -31,6 +31,5 @@ def apply(
         )
     if not document:
         output.note(f"{inputs.name_of(file)} holds no policy.")
-    with connection.control() as control:
-        response = control.apply(document, dry_run=dry_run, prune=prune)
+    response = connection.control.apply(document, dry_run=dry_run, prune=prune)
     changes.report(response, dry_run, as_json)

@@ -24,8 +24,7 @@ def audit(
     from agentreach.wire.listings import to_dict
 
     query, failure = AuditQuery(tenant=tenant, limit=limit, before=before), None
-    with connection.control() as control:
-        records = control.audit(tenant=tenant, limit=limit, before=before)
+    records = connection.control.audit(tenant=tenant, limit=limit, before=before)
     try:
         records += connection.ask_ledger("ListTaskAudit", query=query).records
     except ReachError as error:

@@ -22,8 +22,7 @@ def drain(
 
 
 def _undo(connection: Connection, target: str, as_json: bool) -> None:
-    with connection.control() as control:
-        instance_ids = control.undrain(target)
+    instance_ids = connection.control.undrain(target)
     if as_json:
         output.as_json({"undrained": instance_ids})
     elif not instance_ids:
@@ -37,15 +36,14 @@ def _drain(connection: Connection, target: str, as_json: bool) -> None:
     from agentreach import ReachError
     from reach_cli.spelling import suggestion
 
-    with connection.control() as control:
-        instances = control.instances()
-        chosen = [each for each in instances if target in (each.instance_id, each.agent.name)]
-        if not chosen:
-            hint = suggestion(target, (each.agent.name for each in instances))
-            raise ReachError("NOT_FOUND", f"there is no instance or agent {target!r}{hint}")
-        for instance in chosen:
-            control.drain(instance.instance_id)
-            if not as_json:
-                output.line(f"Draining instance {instance.instance_id} of {instance.agent.name}.")
+    instances = connection.control.instances()
+    chosen = [each for each in instances if target in (each.instance_id, each.agent.name)]
+    if not chosen:
+        hint = suggestion(target, (each.agent.name for each in instances))
+        raise ReachError("NOT_FOUND", f"there is no instance or agent {target!r}{hint}")
+    for instance in chosen:
+        connection.control.drain(instance.instance_id)
+        if not as_json:
+            output.line(f"Draining instance {instance.instance_id} of {instance.agent.name}.")
     if as_json:
         output.as_json({"draining": [instance.instance_id for instance in chosen]})

@@ -21,8 +21,7 @@ def show(
     as_json: AsJson = False,
 ) -> None:
     """Print the live policy, in a form that `reach apply` reads."""
-    with connection.control() as control:
-        revision, document = control.policy(revision or 0)
+    revision, document = connection.control.policy(revision or 0)
     if as_json:
         output.as_json(document)
     else:
@@ -38,8 +37,7 @@ def delete(
     as_json: AsJson = False,
 ) -> None:
     """Remove entries, all or none."""
-    with connection.control() as control:
-        changes.report(control.delete_policy(entries, dry_run=dry_run), dry_run, as_json)
+    changes.report(connection.control.delete_policy(entries, dry_run=dry_run), dry_run, as_json)
 
 
 @policy.command()
@@ -48,8 +46,7 @@ def history(connection: Connection, as_json: AsJson = False) -> None:
     """List the revisions that are kept, newest first."""
     from agentreach.wire.listings import to_dict
 
-    with connection.control() as control:
-        revisions = control.policy_history()
+    revisions = connection.control.policy_history()
     if as_json:
         # Protobuf's JSON would quote the number.
         output.as_json({"revisions": [to_dict(each) | {"revision": each.revision} for each in revisions]})
@@ -72,8 +69,7 @@ def undo(
     as_json: AsJson = False,
 ) -> None:
     """Take back the last change; again, the one before it."""
-    with connection.control() as control:
-        changes.report(control.undo_policy(revision or 0, dry_run=dry_run), dry_run, as_json)
+    changes.report(connection.control.undo_policy(revision or 0, dry_run=dry_run), dry_run, as_json)
 
 
 @policy.command()

@@ -45,16 +45,15 @@ def start(
         shares = [] if steps is None else [float(step.strip().removesuffix("%")) for step in steps.split(",")]
     except ValueError:
         raise BadParameter("expected percentages, such as 10,50,100", param_hint="--steps") from None
-    with connection.control() as control:
-        current = control.start_rollout(
-            capability, version, steps=shares, step_calls=step_calls, step_seconds=step_seconds
-        )
-        if not any(each.agent.version == version for each in control.instances()):
-            output.note(f"reach: no instance has version {version} yet; the other versions serve until one registers")
-        while wait and _state(current) == "running":
-            if not as_json:
-                _print(current, as_json)
-            current = _next_change(control, current)
+    current = connection.control.start_rollout(
+        capability, version, steps=shares, step_calls=step_calls, step_seconds=step_seconds
+    )
+    if not any(each.agent.version == version for each in connection.control.instances()):
+        output.note(f"reach: no instance has version {version} yet; the other versions serve until one registers")
+    while wait and _state(current) == "running":
+        if not as_json:
+            _print(current, as_json)
+        current = _next_change(connection.control, current)
     _print(current, as_json)
     if wait and _state(current) != "promoted":
         raise ReachError("CANCELLED", f"{version} was not promoted: {current.reason}")
@@ -72,13 +71,12 @@ def status(
     from reach_cli.spelling import suggestion
     from reach_common.policy.schema import Policy
 
-    with connection.control() as control:
-        rollouts = control.rollouts()
-        if capability is not None:
-            id = Policy.model_validate(control.policy()[1]).canonical.get(capability, capability)
-            hint = suggestion(id, (each.capability for each in rollouts))
-            if not (rollouts := [each for each in rollouts if each.capability == id]):
-                raise ReachError("NOT_FOUND", f"there is no rollout of {capability!r}{hint}")
+    rollouts = connection.control.rollouts()
+    if capability is not None:
+        id = Policy.model_validate(connection.control.policy()[1]).canonical.get(capability, capability)
+        hint = suggestion(id, (each.capability for each in rollouts))
+        if not (rollouts := [each for each in rollouts if each.capability == id]):
+            raise ReachError("NOT_FOUND", f"there is no rollout of {capability!r}{hint}")
     entries = [_entry(each) for each in rollouts]
     if as_json:
         output.as_json({"rollouts": entries})
@@ -104,20 +102,16 @@ def status(
 @connected
 def abort(connection: Connection, capability: Capability, as_json: AsJson = False) -> None:
     """Send all calls back to the other versions, even after a promotion."""
-    with connection.control() as control:
-        _print(control.end_rollout(capability), as_json)
+    _print(connection.control.end_rollout(capability), as_json)
 
 
 @rollout.command()
 @connected
 def clear(connection: Connection, capability: Capability, as_json: AsJson = False) -> None:
     """Remove a rollout, so that the policy's split applies again. Refused if a reverted version would serve."""
-    with connection.control() as control:
-        cleared = control.end_rollout(capability, clear=True)
-    if as_json:
-        output.as_json({"cleared": cleared.capability})
-    else:
-        output.line(f"Cleared. {cleared.capability} follows the policy's split; without one, every version serves.")
+    cleared = connection.control.end_rollout(capability, clear=True)
+    sentence = f"Cleared. {cleared.capability} follows the policy's split; without one, every version serves."
+    output.result({"cleared": cleared.capability}, sentence, as_json)
 
 
 def _next_change(control: "Control", known: "Rollout") -> "Rollout":
@@ -154,7 +148,5 @@ def _entry(rollout: "Rollout") -> dict[str, Any]:
 
 def _print(rollout: "Rollout", as_json: bool) -> None:
     entry = _entry(rollout)
-    if as_json:
-        output.as_json(entry)
-    else:
-        output.line("{capability}: {state}, with {version} at {percentage:g}% ({reason})".format_map(entry))
+    sentence = "{capability}: {state}, with {version} at {percentage:g}% ({reason})".format_map(entry)
+    output.result(entry, sentence, as_json)

@@ -40,12 +40,10 @@ def route(
         from reach_cli.evaluation import cases, report
 
         requests = cases.load(labelled)
-        with connection.client() as client:
-            report.evaluate(client, requests, max_misroute / 100, as_json)
+        report.evaluate(connection.client, requests, max_misroute / 100, as_json)
         return
     try:
-        with connection.client() as client:
-            decision = client.route(capability, agent=agent, labels=labels, description=description)
+        decision = connection.client.route(capability, agent=agent, labels=labels, description=description)
     except ReachError as error:
         if as_json:
             candidates = [to_dict(each) for each in error.candidates]

@@ -23,9 +23,5 @@ def settle(
     as_json: AsJson = False,
 ) -> None:
     """Choose which tokens and policy to keep after etcd came back empty or older."""
-    with connection.control() as control:
-        control.settle(keep_running=keep == "running")
-    if as_json:
-        output.as_json({"kept": keep})
-    else:
-        output.line(f"Settled: the {keep} tokens and policy are in force.")
+    connection.control.settle(keep_running=keep == "running")
+    output.result({"kept": keep}, f"Settled: the {keep} tokens and policy are in force.", as_json)

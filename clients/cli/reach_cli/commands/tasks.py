@@ -87,8 +87,7 @@ def submit(
     as_json: AsJson = False,
 ) -> None:
     """Store a call as a task, and print its id."""
-    with connection.client() as client:
-        task = client.submit(request.capability, request.body, callback=callback, **request.options)
+    task = connection.client.submit(request.capability, request.body, callback=callback, **request.options)
     output.result({"task_id": task.id}, task.id, as_json)
 
 
@@ -101,11 +100,10 @@ def wait(
     as_json: calling.WholeReply = False,
 ) -> None:
     """Wait for a task to end, and print its answer."""
-    with connection.client() as client:
-        task = client.task(id)
-        # Waiting outlasts any outage, so a wrong address would never be reported.
-        task.status()
-        calling.print_outcome(task, follow, as_json)
+    task = connection.client.task(id)
+    # Waiting outlasts any outage, so a wrong address would never be reported.
+    task.status()
+    calling.print_outcome(task, follow, as_json)
 
 
 @tasks.command()

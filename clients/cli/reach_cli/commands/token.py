@@ -49,10 +49,9 @@ def create(
     """Create a token, and print it this once."""
     # First, so that no token is made in vain.
     gateway = connection.gateway().rstrip("/") if mcp else ""
-    with connection.control() as control:
-        created = control.create_token(
-            agent, tenant=tenant, call=call or (), offer=offer or (), roles=role or (), expires_seconds=expires or 0
-        )
+    created = connection.control.create_token(
+        agent, tenant=tenant, call=call or (), offer=offer or (), roles=role or (), expires_seconds=expires or 0
+    )
     if mcp:
         server = {"type": "http", "url": f"{gateway}/mcp", "headers": {"Authorization": f"Bearer {created.token}"}}
         output.as_json({"mcpServers": {"agent-reach": server}})
@@ -72,8 +71,7 @@ def list_tokens(connection: Connection, as_json: AsJson = False) -> None:
     """List the tokens, without their secrets."""
     from agentreach.wire.listings import to_dict
 
-    with connection.control() as control:
-        tokens = control.tokens()
+    tokens = connection.control.tokens()
     if as_json:
         output.as_json({"tokens": [to_dict(each) for each in tokens]})
     else:
@@ -105,8 +103,7 @@ def rotate(
     as_json: AsJson = False,
 ) -> None:
     """Give a token a new secret, and print it this once. Its instances and tasks carry on."""
-    with connection.control() as control:
-        rotated = control.rotate_token(id, grace_seconds=grace, expires_seconds=expires or 0)
+    rotated = connection.control.rotate_token(id, grace_seconds=grace, expires_seconds=expires or 0)
     if as_json:
         times = {"expires_at": rotated.expires_at, "grace_until": rotated.grace_until}
         output.as_json({"token": rotated.token, "id": id, **times})
@@ -121,12 +118,8 @@ def rotate(
 @connected
 def revoke(connection: Connection, id: Id, as_json: AsJson = False) -> None:
     """Revoke a token at once."""
-    with connection.control() as control:
-        control.revoke_token(id)
-    if as_json:
-        output.as_json({"revoked": id})
-    else:
-        output.line(f"Revoked token {id}.")
+    connection.control.revoke_token(id)
+    output.result({"revoked": id}, f"Revoked token {id}.", as_json)
 
 
 def _expiry(expires_at: float) -> str:

@@ -29,18 +29,17 @@ def top(
     from reach_cli.render.top import Reading, follow, screen
 
     seconds = window.seconds(since)
-    with connection.events() as events:
 
-        def read() -> Reading:
-            return events.traffic(seconds), events.in_flight()
+    def read() -> Reading:
+        return connection.events.traffic(seconds), connection.events.in_flight()
 
-        if as_json:
-            traffic, in_flight = read()
-            output.as_json({"traffic": document(traffic), "in_flight": document(in_flight)})
-        elif once or not sys.stdout.isatty():
-            layout.show(screen(read()))
-        else:
-            # It has taken over the terminal, so Ctrl-C must work even if a script started it with SIGINT ignored.
-            signal.signal(signal.SIGINT, signal.default_int_handler)
-            with contextlib.suppress(KeyboardInterrupt):
-                follow(read, _REDRAW_SECONDS)
+    if as_json:
+        traffic, in_flight = read()
+        output.as_json({"traffic": document(traffic), "in_flight": document(in_flight)})
+    elif once or not sys.stdout.isatty():
+        layout.show(screen(read()))
+    else:
+        # It has taken over the terminal, so Ctrl-C must work even if a script started it with SIGINT ignored.
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        with contextlib.suppress(KeyboardInterrupt):
+            follow(read, _REDRAW_SECONDS)

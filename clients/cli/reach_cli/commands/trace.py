@@ -50,8 +50,7 @@ def trace(
 
     failed = not (every or code or slow is not None)
     filters = {"source": source, "capability": capability, "agent": agent, "code": code.upper()}
-    with connection.events() as events:
-        calls = events.search(**filters, failed=failed, min_seconds=slow or 0, seconds=seconds, limit=limit)
+    calls = connection.events.search(**filters, failed=failed, min_seconds=slow or 0, seconds=seconds, limit=limit)
     if as_json:
         output.as_json({"calls": [document(call) for call in calls]})
     elif calls:
@@ -68,15 +67,14 @@ def _settled(connection: Connection, id: str) -> "TraceResponse":
     """The hops of a call that has just ended may still be on their way."""
     from agentreach import ReachError
 
-    with connection.events() as events:
-        try:
-            found = events.trace(id)
-        except ReachError as error:
-            if error.code != "NOT_FOUND":
-                raise
-        else:
-            ended = max(hop.call.started_at + hop.call.seconds for hop in found.hops)
-            if time.time() - ended > _REPORT_SECONDS:
-                return found
-        time.sleep(_REPORT_SECONDS)
-        return events.trace(id)
+    try:
+        found = connection.events.trace(id)
+    except ReachError as error:
+        if error.code != "NOT_FOUND":
+            raise
+    else:
+        ended = max(hop.call.started_at + hop.call.seconds for hop in found.hops)
+        if time.time() - ended > _REPORT_SECONDS:
+            return found
+    time.sleep(_REPORT_SECONDS)
+    return connection.events.trace(id)

@@ -1,6 +1,7 @@
 """The flags that say which deployment to talk to. What they leave open, the SDK finds as it does for any program."""
 
 import contextlib
+import functools
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
@@ -15,7 +16,9 @@ if TYPE_CHECKING:
 _LEDGER_SECONDS = 15.0
 
 
-class Connection:
+class Connection(contextlib.ExitStack):
+    """Each client is made at its first use, and closed when the command ends."""
+
     def __init__(
         self,
         *,
@@ -26,22 +29,26 @@ class Connection:
         registry: Annotated[str | None, Option(metavar="HOST:PORT,...", help="[REACH_REGISTRY]")] = None,
         routers: Annotated[str | None, Option(metavar="HOST:PORT,...", help="[REACH_ROUTERS]")] = None,
     ) -> None:
+        super().__init__()
         self._context, self._token, self._registry, self._routers = context, token, registry, routers
 
+    @functools.cached_property
     def control(self) -> "Control":
         from agentreach.control import Control
 
-        return Control(self._registry, token=self._token, context=self._context)
+        return self.enter_context(Control(self._registry, token=self._token, context=self._context))
 
+    @functools.cached_property
     def client(self) -> "SyncClient":
         from agentreach import SyncClient
 
-        return SyncClient(self._routers, token=self._token, context=self._context)
+        return self.enter_context(SyncClient(self._routers, token=self._token, context=self._context))
 
+    @functools.cached_property
     def events(self) -> "Events":
         from agentreach.events import Events
 
-        return Events(self._routers, token=self._token, context=self._context)
+        return self.enter_context(Events(self._routers, token=self._token, context=self._context))
 
     def gateway(self) -> str:
         from agentreach.transport.context import Context

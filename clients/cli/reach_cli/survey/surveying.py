@@ -9,11 +9,10 @@ from reach_common.policy.schema import Policy
 
 
 def take(connection: Connection, seconds: float) -> Survey:
-    with connection.control() as control:
-        listed = Survey(control.instances(), Policy.model_validate(control.policy()[1]), control.rollouts())
+    control = connection.control
+    listed = Survey(control.instances(), Policy.model_validate(control.policy()[1]), control.rollouts())
     try:
-        with connection.events() as events:
-            traffic, in_flight = events.traffic(seconds), events.in_flight()
+        traffic, in_flight = connection.events.traffic(seconds), connection.events.in_flight()
     except ReachError as error:
         # INVALID: the address of no router is known.
         if error.code not in ("UNAVAILABLE", "INVALID"):
