@@ -51,8 +51,8 @@ class Attendance:
                 for _, answer in self._waiting.pop(task.id, ()):
                     answer(task)
 
-    def _look_at(self, task_ids: set[str]) -> None:
-        if awaited := [task_id for task_id in task_ids if task_id in self._waiting]:
+    def _look_at(self, task_ids: set[str] | None) -> None:
+        if awaited := self._waiting.keys() if task_ids is None else self._waiting.keys() & task_ids:
             self._changed.update(awaited)
             self._wake.set()
 

@@ -1,6 +1,6 @@
 """Lets requests wait for a task to change."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 
 from reach_ledger.database import Database
 
@@ -23,9 +23,9 @@ class Changes:
 
     async def close(self) -> None:
         self.closed = True
-        self._announce(self._listeners)
+        self._announce(None)
 
-    def _announce(self, task_ids: Iterable[str]) -> None:
-        for task_id in task_ids:
+    def _announce(self, task_ids: set[str] | None) -> None:
+        for task_id in self._listeners if task_ids is None else task_ids:
             for listener in self._listeners.get(task_id, ()):
                 listener()

@@ -77,8 +77,8 @@ class Database:
         self._committed_at = self._steady_since = 0.0
         self._failing = True
         self.listeners: list[Callable[[Transaction], None]] = []
-        # They hear which tasks have changed: at once through this replica, and soon through another.
-        self.task_listeners: list[Callable[[set[str]], None]] = []
+        # They hear which tasks have changed: at once through this replica, and soon through another. None means any.
+        self.task_listeners: list[Callable[[set[str] | None], None]] = []
         self._replica = secrets.randbits(62)
         self.id, self.signing_key = "", b""
         self.commits = 0
@@ -138,8 +138,8 @@ class Database:
                     changed, after = await self.read(functools.partial(feed.read, reader=self._replica, after=after))
                     self._announce(changed)
 
-    def _announce(self, changed_tasks: set[str]) -> None:
-        if changed_tasks:
+    def _announce(self, changed_tasks: set[str] | None) -> None:
+        if changed_tasks is None or changed_tasks:
             for listener in self.task_listeners:
                 listener(changed_tasks)
 
