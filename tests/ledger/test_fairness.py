@@ -3,11 +3,15 @@
 import asyncio
 import contextlib
 from time import monotonic
+from unittest.mock import Mock
 
 import pytest
 
 from agentreach.testing import Stack
 from agentreach.v1.frame_pb2 import RAN_YES
+from reach_ledger import task_queues
+from reach_ledger.shares import Held, Load, TaskQueue
+from reach_ledger.task_queues import TaskQueues
 from tests.ledger.router import Router, announced, submission
 from tests.waiting import eventually
 
@@ -87,15 +91,25 @@ async def test_a_backlog_leaves_room_for_other_tenants_capabilities_and_callers(
             await eventually(lambda wanted=wanted: wanted <= seen)
 
 
-async def test_tasks_that_only_wait_at_a_router_take_little_of_its_room(router, name):
+async def test_tasks_that_wait_at_a_router_do_not_hold_up_their_queue(router, name):
     seen = []
     async with serving(router, name, seen.append):
-        await submit(router, (submission(name) for _ in range(200)))
-        await settled(seen)
-        assert len(seen) <= 8
-        for started in range(128):
-            await eventually(lambda started=started: len(seen) > started)
-            router.report(seen[started])
+        await submit(router, (submission(name) for _ in range(100)))
+        await eventually(lambda: len(seen) == 100, 10)
+
+
+def test_a_refused_queue_is_served_from_both_ends_however_slow_the_host(monkeypatch):
+    queues, queue, router = TaskQueues(), TaskQueue("id", "tenant", "capability", "ann"), Mock(load=Load())
+    router.load.capacity, ends = 256, []
+    for second in range(10):
+        monkeypatch.setattr(task_queues, "monotonic", lambda second=second: second)
+        queues.add([queue])
+        (turn,) = queues.plan([router])
+        queues.on_leased(queue, turn.most, turn.from_back)
+        for _ in range(turn.most):
+            queues.on_released(Held(queue, 1, from_back=turn.from_back), refused=True)
+        ends.append(turn.from_back)
+    assert set(ends[-4:]) == {False, True}
 
 
 def refusing(router, refused, done):

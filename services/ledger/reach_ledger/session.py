@@ -1,7 +1,6 @@
 """One router's stream: its operations go into the next commit, and their results come back."""
 
 import asyncio
-import dataclasses
 import secrets
 from collections.abc import Callable, Sequence
 from time import monotonic
@@ -90,12 +89,12 @@ class Session(RouterStream[wire.ExchangeResponse]):
 
     def hand_out(self, work: wire.Work, queue: TaskQueue, from_back: bool) -> None:
         record = work.record
-        self.load.add(record.task.id, Held(queue, record.payload_bytes, record.task.attempts, from_back))
+        self.load.add(record.task.id, Held(queue, record.payload_bytes, from_back))
         self.response(record.payload_bytes + len(record.head)).work.append(work)
 
     def release(self, task_id: str, *, ended: bool = False, refused: bool = False) -> bool:
         """Whether the router had the task."""
-        if (held := self.load.remove(task_id, ended=ended)) is not None:
+        if (held := self.load.remove(task_id)) is not None:
             self._queues.on_released(held, ended=ended, refused=refused)
         return held is not None
 
@@ -162,11 +161,8 @@ class Session(RouterStream[wire.ExchangeResponse]):
 
     def _hold(self, row: Row) -> None:
         """A task that this stream was not handed came with its router from an earlier one."""
-        held = self.load.held.get(row.task.id) or Held(row.queue, row.record.payload_bytes, attempts=0)
-        started = row.task.attempts > held.attempts
-        self.load.add(row.task.id, dataclasses.replace(held, queue=row.queue, started=started))
-        if started and not held.started:
-            self._queues.wake.set()
+        held = self.load.held.get(row.task.id) or Held(row.queue, row.record.payload_bytes)
+        self.load.add(row.task.id, held._replace(queue=row.queue))
 
     def _acknowledge(self, operations: Sequence[int]) -> None:
         add = self.response().results.add

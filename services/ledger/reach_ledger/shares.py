@@ -3,14 +3,11 @@
 import math
 from collections import Counter
 from dataclasses import dataclass, field
-from time import monotonic
 from typing import NamedTuple
 
 _MIB = 1024 * 1024
 # Payloads up to this size are bounded well enough by their number.
 SMALL_BYTES = 32 * 1024
-# Tasks that have ended count as a sign of demand for between one and two of these.
-_RECENT_SECONDS = 0.25
 
 
 class TaskQueue(NamedTuple):
@@ -76,14 +73,10 @@ def _room(held: Counter[object], queue: TaskQueue, ceilings: list[float]) -> int
     return max(0, math.ceil(most))
 
 
-@dataclass(slots=True)
-class Held:
+class Held(NamedTuple):
     queue: TaskQueue
     size: int
-    # The task's attempts when it was handed out. More of them show that it has started.
-    attempts: int
     from_back: bool = False
-    started: bool = False
 
 
 class Load:
@@ -93,39 +86,13 @@ class Load:
         self.capacity = 0
         self.held: dict[str, Held] = {}
         self.usage = Usage()
-        self._running: Counter[str] = Counter()
-        # By queue, the tasks that ended in the period before this one, and in this one.
-        self._ended, self._period = (Counter[str](), Counter[str]()), 0
 
     def add(self, task_id: str, held: Held) -> None:
         self.remove(task_id)
         self.held[task_id] = held
         self.usage.add(held.queue, 1, held.size)
-        self._count_running(held, 1)
 
-    def remove(self, task_id: str, *, ended: bool = False) -> Held | None:
+    def remove(self, task_id: str) -> Held | None:
         if (held := self.held.pop(task_id, None)) is not None:
             self.usage.add(held.queue, -1, -held.size)
-            self._count_running(held, -1)
-            self._recent()[1][held.queue.id] += ended
         return held
-
-    def room(self, queue: TaskQueue) -> int:
-        """A task that only waits for a slot is better left in the ledger, so few more go out than are seen to run."""
-        running = self._running[queue.id]
-        demand = running + sum(ended[queue.id] for ended in self._recent())
-        spare = max(1, (self.capacity - len(self.held)) // 128)
-        window = max(spare, demand) - (self.usage.tasks[queue.id] - running)
-        return min(window, self.usage.room_in_tasks(queue, self.capacity)) if window > 0 else 0
-
-    def _count_running(self, held: Held, change: int) -> None:
-        if held.started:
-            self._running[held.queue.id] += change
-            if not self._running[held.queue.id]:
-                del self._running[held.queue.id]
-
-    def _recent(self) -> tuple[Counter[str], Counter[str]]:
-        if (period := int(monotonic() / _RECENT_SECONDS)) != self._period:
-            self._ended = self._ended[1] if period == self._period + 1 else Counter(), Counter()
-            self._period = period
-        return self._ended

@@ -57,6 +57,7 @@ class _Throttle:
     # The front's and the back's.
     credit: list[float] = field(default_factory=lambda: [_FULL_CREDIT / 2, _CREDIT_PER_ANSWER])
     refusals_in_a_row: int = 0
+    was_from_back: bool = False
 
     def earn(self, now: float) -> None:
         self.credit = [min(_FULL_CREDIT, each + (now - self.at) * _CREDIT_PER_SECOND) for each in self.credit]
@@ -64,7 +65,8 @@ class _Throttle:
 
     @property
     def from_back(self) -> bool:
-        return self.credit[0] < 1 and self.refusals_in_a_row >= _REFUSALS_IN_A_ROW
+        """The ends take turns, since on a slow host the front earns a credit between any two."""
+        return self.refusals_in_a_row >= _REFUSALS_IN_A_ROW and (self.credit[0] < 1 or not self.was_from_back)
 
 
 class TaskQueues:
@@ -88,6 +90,7 @@ class TaskQueues:
     def on_leased(self, queue: TaskQueue, count: int, from_back: bool) -> None:
         if (throttle := self._throttles.get(queue)) is not None:
             throttle.credit[from_back] -= count
+            throttle.was_from_back = from_back
 
     def on_released(self, held: Held, *, ended: bool = False, refused: bool = False) -> None:
         """A router no longer has the task."""
@@ -120,7 +123,11 @@ class TaskQueues:
                 self.wake.set()
                 break
             most, from_back = self._pace(queue, now)
-            rooms = {router: room for router in free if most and (room := router.load.room(queue))}
+            rooms = {
+                each: room
+                for each in free
+                if most and (room := each.load.usage.room_in_tasks(queue, each.load.capacity))
+            }
             if not rooms:
                 continue
             router = max(rooms, key=lambda each: (each.load.usage.room_in_bytes(queue) > 0, free[each]))
