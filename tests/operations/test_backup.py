@@ -124,9 +124,10 @@ async def test_writes_that_were_waiting_in_a_backup_do_not_run_a_second_time(tmp
         ledger, store = stack.processes["ledger"], Etcd([stack.etcd])
         exits.push_async_callback(store.close)
         policy = {"order": {"description": "Orders"}, "look": {"idempotent": True}, "refund": {"approval": {}}}
+        policy["book"] = {"description": "Takes callbacks"}
         system = {"name": "erp", "endpoint": erp.url, "capabilities": [{"id": "refund"}]}
         await stack.apply({"systems": [system], "capabilities": policy})
-        order, look = await reach.submit("order", 1), await reach.submit("look", 2)
+        order, look = await reach.submit("order", 1, callback="book"), await reach.submit("look", 2, callback="book")
         refund = await pending(reach.call("refund", 3))
         await ledger.stop()
         await ledger.start()
@@ -136,6 +137,7 @@ async def test_writes_that_were_waiting_in_a_backup_do_not_run_a_second_time(tmp
         )
         await eventually(lambda: approver.decide(refund))
         assert [(await task).payload for task in (order, look, refund)] == [1, 2, 3]
+        await eventually(lambda: len(erp.hits) == 5)
 
         async def has_marked_the_approval():
             return any(key.endswith("approved") for key in (await store.load(keys.LEDGER_MARKS))[0])
@@ -147,10 +149,14 @@ async def test_writes_that_were_waiting_in_a_backup_do_not_run_a_second_time(tmp
         assert (await eventually(look.result)).payload == 2
         for task in (order, refund):
             await fails("OUTCOME_UNKNOWN", task, "restored from a backup")
-        assert sorted(hit.body for hit in erp.hits) == [b"1", b"2", b"2", b"3"]
+        callbacks = [each for each in (await reach.ask("ListTasks")).tasks if each.capability == "book"]
+        for callback in callbacks:
+            await fails("OUTCOME_UNKNOWN", reach.task(callback.id), "restored from a backup")
+        assert (len(callbacks), [hit.body for hit in erp.hits[5:]]) == (2, [b"2"])
         await fails("INVALID", reach.ask("ReplayTask", id=order.id), "force")
         await reach.ask("ReplayTask", id=order.id, force=True)
         assert (await order).payload == 1
+        await eventually(lambda: len(erp.hits) == 8)
 
 
 def test_the_page_gives_the_ledgers_newest_revision():

@@ -23,7 +23,6 @@ _MARK_SECONDS = 1.0
 _TASKS_PER_JOB = 100
 _KINDS = ("changed", "approved")
 _MARK = schema.identity.c.mark
-_WHY = "the ledger was restored from a backup, and this write may have run after that was taken"
 
 
 class RestoreDetection:
@@ -60,12 +59,11 @@ class RestoreDetection:
         changed, approved = (int(each.value) if (each := copies.get(self._key(kind))) else 0 for kind in _KINDS)
         if (mark := await self._database.read(_mark)) >= changed:
             return
-        safe = [STATE_COMPLETED, STATE_FAILED, *([STATE_AWAITING_APPROVAL] if mark >= approved else ())]
-        doubtful = select(schema.tasks.c.id).where(schema.tasks.c.state.not_in(safe))
+        doubtful = select(schema.tasks.c.id).where(schema.tasks.c.state.not_in([STATE_COMPLETED, STATE_FAILED]))
         task_ids, failed = await self._database.read(lambda sql: sql.scalars(doubtful).all()), 0
         for start in range(0, len(task_ids), _TASKS_PER_JOB):
             batch = list(task_ids[start : start + _TASKS_PER_JOB])
-            failed += await self._database.write(functools.partial(_fail_writes, task_ids=batch, below=changed))
+            failed += await self._database.write(functools.partial(_fail_writes, batch, changed, mark < approved))
         caught_up = schema.identity.update().where(changed > _MARK).values(mark=changed)
         await self._database.write(lambda txn: txn.sql.execute(caught_up).rowcount)
         log.warning("the database was restored from a backup; its waiting writes have failed", extra={"tasks": failed})
@@ -87,13 +85,14 @@ def _advance(txn: Transaction) -> int:
     return int(txn.sql.execute(schema.identity.update().values(mark=_MARK + 1).returning(_MARK)).scalar_one())
 
 
-def _fail_writes(txn: Transaction, task_ids: list[str], below: int) -> int:
+def _fail_writes(task_ids: list[str], below: int, any_approved: bool, txn: Transaction) -> int:
     if _mark(txn.sql) >= below:
         return 0  # Another replica has seen to it, and new tasks may be running.
     found = map(Row.of, txn.sql.execute(task_rows.ROWS.where(schema.tasks.c.id.in_(task_ids))).all())
-    rows = [row for row in found if not (row.has_ended or row.record.idempotent or row.record.attended)]
+    rows = [row for row in found if not (row.has_ended or row.record.attended)]
     for row in rows:
-        row.record.in_doubt = True
-        tasks.give_up(txn, row, "restored", ReachError("OUTCOME_UNKNOWN", _WHY))
+        row.record.restored = True
+        if not row.record.idempotent and (any_approved or row.task.state != STATE_AWAITING_APPROVAL):
+            tasks.give_up_restored(txn, row)
     task_rows.save(txn, *rows)
-    return len(rows)
+    return sum(row.has_ended for row in rows)

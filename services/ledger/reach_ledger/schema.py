@@ -68,7 +68,8 @@ tasks = Table(
     Column("session", BigInteger),
     # When it expires, or once it has ended, when it is removed.
     Column("alarm_at", Double),
-    Column("version", BigInteger, nullable=False),
+    # Nothing reads it, but the stored format requires a value.
+    Column("version", BigInteger, nullable=False, default=1),
     Column("record", LargeBinary, nullable=False),
     Index("tasks_by_tenant", "tenant", "created_at"),
     Index("tasks_by_state", "tenant", "state", "created_at"),

@@ -20,7 +20,7 @@ from reach_ledger.shares import TaskQueue
 _RANKS = {PRIORITY_HIGH: 0, PRIORITY_LOW: 2}
 _MAX_TIMELINE = 64
 
-ROWS = select(tasks.c.record, tasks.c.due_at, tasks.c.session, tasks.c.version)
+ROWS = select(tasks.c.record, tasks.c.due_at, tasks.c.session)
 _BY_ID = ROWS.where(tasks.c.id == bindparam("task"))
 _UPDATE = tasks.update().where(tasks.c.id == bindparam("task"))
 _PAYLOAD = select(bodies.c.payload).where(bodies.c.task_id == bindparam("task"))
@@ -32,8 +32,6 @@ class Row:
     record: TaskRecord
     due_at: float | None = None
     session: int | None = None
-    # Zero until it is first saved.
-    version: int = 0
 
     @classmethod
     def of(cls, found: Any) -> "Row":
@@ -72,30 +70,31 @@ def not_found(task_id: str) -> ReachError:
     return ReachError("NOT_FOUND", f"there is no task {task_id!r:.60}")
 
 
+def insert(txn: Transaction, row: Row) -> None:
+    task = row.task
+    fixed = {"id": task.id, "tenant": row.record.tenant, "source": task.source, "created_at": task.created_at}
+    txn.sql.execute(tasks.insert(), _changed(txn, row) | fixed | {"rank": _RANKS.get(task.header.priority, 1)})
+
+
 def save(txn: Transaction, *rows: Row) -> None:
-    updates = []
-    for row in rows:
-        task, queue = row.task, row.queue
-        row.version += 1
-        values = {
-            "state": task.state,
-            "lane": queue.id,
-            "due_at": row.due_at,
-            "session": row.session,
-            "alarm_at": task.timeline[-1].at + txn.retention if row.has_ended else task.expires_at or None,
-            "version": row.version,
-            "record": row.record.SerializeToString(),
-        }
-        if row.version > 1:
-            updates.append(values | {"task": task.id})
-        else:
-            fixed = {"id": task.id, "tenant": row.record.tenant, "source": task.source, "created_at": task.created_at}
-            txn.sql.execute(tasks.insert(), values | fixed | {"rank": _RANKS.get(task.header.priority, 1)})
-        txn.changed_tasks.add(task.id)
-        if row.due_at is not None and row.due_at <= txn.now:
-            txn.ready_queues.add(queue)
-    if updates:
-        txn.sql.execute(_UPDATE, updates)
+    if rows:
+        txn.sql.execute(_UPDATE, [_changed(txn, row) | {"task": row.task.id} for row in rows])
+
+
+def _changed(txn: Transaction, row: Row) -> dict[str, Any]:
+    """Announces the change, and returns the columns that it may affect."""
+    task, queue = row.task, row.queue
+    txn.changed_tasks.add(task.id)
+    if row.due_at is not None and row.due_at <= txn.now:
+        txn.ready_queues.add(queue)
+    return {
+        "state": task.state,
+        "lane": queue.id,
+        "due_at": row.due_at,
+        "session": row.session,
+        "alarm_at": task.timeline[-1].at + txn.retention if row.has_ended else task.expires_at or None,
+        "record": row.record.SerializeToString(),
+    }
 
 
 def payload(sql: Connection, task_id: str) -> bytes | None:

@@ -68,7 +68,7 @@ def submit(
         _ask(txn, row, submission.question)
     else:
         _enqueue(txn, row)
-    save(txn, row)
+    task_rows.insert(txn, row)
     return task
 
 
@@ -144,6 +144,12 @@ def give_up(txn: Transaction, row: Row, cause: str, error: ReachError) -> None:
     fail(txn, row, error)
 
 
+def give_up_restored(txn: Transaction, row: Row) -> None:
+    row.record.in_doubt = True
+    why = "the ledger was restored from a backup, and this write may have run after that was taken"
+    give_up(txn, row, "restored", ReachError("OUTCOME_UNKNOWN", why))
+
+
 def fail(txn: Transaction, row: Row, error: ReachError, payload: bytes = b"") -> None:
     """Ends a task on the ledger's own word."""
     may_have_run = (row.session is not None and not row.record.attended) or row.record.in_doubt
@@ -167,7 +173,10 @@ def finish(txn: Transaction, row: Row, end: End) -> None:
     if "://" in task.callback:
         messages.add_callback(txn, row)
     elif task.callback:
-        submit(txn, _callback_task(txn, row))
+        callback_id = submit(txn, _callback_task(txn, row)).id
+        if row.record.restored and (callback := task_rows.find(txn.sql, callback_id)) is not None:
+            give_up_restored(txn, callback)
+            save(txn, callback)
 
 
 def conclude(txn: Transaction, approval: Approval) -> None:
@@ -211,7 +220,7 @@ def replay(txn: Transaction, row: Row, force: bool) -> None:
     if task.end.ran != RAN_NO and not (record.idempotent or force):
         raise ReachError("INVALID", "this write ran, or may have; force the replay to run it again all the same")
     # An approval was for one run.
-    for field in ("approved", "in_doubt", "deferrals"):
+    for field in ("approved", "in_doubt", "deferrals", "restored"):
         record.ClearField(field)
     task.ClearField("end")
     record.round, record.lease, task.attempts = record.round + 1, record.lease + 1, 0

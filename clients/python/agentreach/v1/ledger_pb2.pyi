@@ -346,6 +346,7 @@ class TaskRecord(_message.Message):
     PAYLOAD_IS_FINAL_FIELD_NUMBER: _builtins.int
     ATTENDED_FIELD_NUMBER: _builtins.int
     DEFERRALS_FIELD_NUMBER: _builtins.int
+    RESTORED_FIELD_NUMBER: _builtins.int
     tenant: _builtins.str
     token_digest: _builtins.str
     """The hash of the token whose rights are checked at each dispatch."""
@@ -378,6 +379,8 @@ class TaskRecord(_message.Message):
     """
     deferrals: _builtins.int
     """Counts the tries after which it alone had to wait. Each makes the next pause longer."""
+    restored: _builtins.bool
+    """It was unfinished in a backup that was restored, so its callback may have run already."""
     @_builtins.property
     def task(self) -> _tasks_pb2.Task: ...
     @_builtins.property
@@ -413,10 +416,11 @@ class TaskRecord(_message.Message):
         payload_is_final: _builtins.bool = ...,
         attended: _builtins.bool = ...,
         deferrals: _builtins.int = ...,
+        restored: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["pin", b"pin", "task", b"task"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["approval", b"approval", "approved", b"approved", "attended", b"attended", "deferrals", b"deferrals", "event_bytes", b"event_bytes", "events", b"events", "fingerprint", b"fingerprint", "has_chunks", b"has_chunks", "head", b"head", "idempotent", b"idempotent", "in_doubt", b"in_doubt", "is_callback", b"is_callback", "lease", b"lease", "matched", b"matched", "payload_bytes", b"payload_bytes", "payload_is_final", b"payload_is_final", "pin", b"pin", "round", b"round", "task", b"task", "tenant", b"tenant", "timeout_seconds", b"timeout_seconds", "token_digest", b"token_digest"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["approval", b"approval", "approved", b"approved", "attended", b"attended", "deferrals", b"deferrals", "event_bytes", b"event_bytes", "events", b"events", "fingerprint", b"fingerprint", "has_chunks", b"has_chunks", "head", b"head", "idempotent", b"idempotent", "in_doubt", b"in_doubt", "is_callback", b"is_callback", "lease", b"lease", "matched", b"matched", "payload_bytes", b"payload_bytes", "payload_is_final", b"payload_is_final", "pin", b"pin", "restored", b"restored", "round", b"round", "task", b"task", "tenant", b"tenant", "timeout_seconds", b"timeout_seconds", "token_digest", b"token_digest"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
