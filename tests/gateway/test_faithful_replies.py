@@ -16,7 +16,7 @@ from tests.gateway.far_ends import stock_server
 from tests.ledger.people import killed
 from tests.waiting import fails
 
-NUMBERS = '{"n":[1.000000000000000001,1e400]}'
+NUMBERS = '{"n":[1.000000000000000001,1e400,3.3333333333333333]}'
 
 
 @pytest.fixture

@@ -27,7 +27,7 @@ async def test_in_a_tasks_result(stack, agents, reach, http, name):
     assert exact_json.dumps((await task.status())["payload"]).decode() == AS_WRITTEN
     for command in ("wait", "show"):
         printed = await Command(REACH_CONTEXT=str(stack.context)).ok("tasks", command, task.id, "--json")
-        assert NUMBERS[:-1] in "".join(printed.split())
+        assert AS_WRITTEN in "".join(printed.split())
 
 
 @pytest.mark.parametrize("kind", ["url", "capability"])

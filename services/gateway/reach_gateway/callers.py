@@ -12,6 +12,7 @@ from agentreach.transport.replicas import Replicas
 from agentreach.v1.reach_pb2 import CatalogEntry, CatalogRequest
 from agentreach.v1.reach_pb2_grpc import ReachStub
 from agentreach.v1.tasks_pb2_grpc import TasksStub
+from agentreach.wire import replies
 from reach_common.identity.revocable import Revocable
 
 _RPC_SECONDS = 15.0
@@ -81,6 +82,7 @@ class Callers:
     """Beyond `limit`, the idle clients that were used longest ago are closed. A busy one never is."""
 
     def __init__(self, routers: Sequence[str], limit: int) -> None:
+        replies.keep_numbers_as_written()
         self._routers = Replicas(routers, "router")
         self._limit = limit
         self._callers: dict[str, Caller] = {}

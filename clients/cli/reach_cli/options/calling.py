@@ -86,7 +86,9 @@ def json_argument(argument: str) -> bytes:
 def printing_refusals(stream: bool, as_json: bool) -> Iterator[None]:
     """Prints what an agent gives in place of an answer: a question, or the body of a rejection."""
     from agentreach import InputRequired, ReachError
+    from agentreach.wire import replies
 
+    replies.keep_numbers_as_written()  # Every reply that is printed is awaited in here.
     try:
         yield
     except InputRequired as question:

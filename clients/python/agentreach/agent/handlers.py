@@ -1,23 +1,19 @@
 """Adapts a user's function, whatever its shape, to the one shape that a run drives."""
 
 import asyncio
-import contextlib
 import inspect
 import typing
 from collections.abc import AsyncGenerator, Callable, Generator
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextvars import copy_context
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from pydantic_core import ValidationError
 
 from agentreach.agent.call_context import CallContext, HandlerContext, SyncCallContext
 from agentreach.errors import InputRequired, ReachError
-from agentreach.wire import exact_json, payloads
-
-if TYPE_CHECKING:
-    from pydantic import TypeAdapter
+from agentreach.wire import payloads
 
 _DONE = object()
 
@@ -46,12 +42,11 @@ class Handler:
         if annotation is bytes:
             self._parse = lambda payload, _: payload
         elif annotation not in (inspect.Parameter.empty, Any, object):
-            from pydantic import TypeAdapter  # Slow to import, and only typed handlers need it.
+            from agentreach.agent.typed_payloads import TypedPayloads  # Pydantic is slow to import.
 
-            adapter = TypeAdapter(annotation)
-            self.input_schema = adapter.json_schema()
-            has_decimals = _has_decimals(adapter.core_schema)
-            self._parse = lambda payload, _: _validate(adapter, payload or b"null", has_decimals)
+            typed = TypedPayloads(annotation)
+            self.input_schema = typed.adapter.json_schema()
+            self._parse = lambda payload, _: typed.parse(payload or b"null")
 
     def parse(self, payload: bytes, content_type: str) -> Any:
         try:
@@ -98,29 +93,3 @@ class Handler:
     def _chunks(self, arguments: tuple[Any, ...]) -> Generator[Any, None, None]:
         if isinstance(result := (yield from self._function(*arguments)), InputRequired):
             raise result
-
-
-def _validate(adapter: "TypeAdapter[Any]", payload: bytes, has_decimals: bool) -> Any:
-    """Pydantic's JSON parser reads each fraction as a float, so it is left out where that would change one."""
-    try:
-        changed = exact_json.changed_numbers(payload, as_written=has_decimals)
-        value = exact_json.loads(payload, as_written=has_decimals) if changed else None
-    except (ValueError, RecursionError):
-        value = None  # Pydantic says what is wrong with it.
-    if value is None:
-        return adapter.validate_json(payload)
-    with contextlib.suppress(ValidationError):
-        return adapter.validate_python(value)
-    # A strict type takes a date or a Decimal from JSON alone, so that is what says whether the payload is strict.
-    try:
-        adapter.validate_json(payload)
-    except ValidationError as error:
-        if any(problem["type"] != "finite_number" for problem in error.errors()):
-            raise
-    return adapter.validate_python(value, strict=False)
-
-
-def _has_decimals(schema: Any) -> bool:
-    if isinstance(schema, dict):
-        return schema.get("type") == "decimal" or any(map(_has_decimals, schema.values()))
-    return isinstance(schema, list | tuple) and any(map(_has_decimals, schema))

@@ -3,7 +3,9 @@
 import json
 import os
 import re
+import sys
 from collections.abc import Callable
+from contextvars import ContextVar
 from decimal import Decimal, InvalidOperation
 from typing import Any, Self
 
@@ -11,20 +13,24 @@ from pydantic_core import SchemaSerializer, core_schema, from_json, to_json
 
 # The writer cannot be handed a number's text. So it writes a marked string, which `dumps` replaces.
 _MARK = os.urandom(16).hex()
-_MARKED = re.compile(f'"{_MARK}([^"]+)"'.encode())
-_SHAPES = bytes.maketrans(b"123456789.+-E", b"000000000000e")
-# A float holds any 15 digits, if the exponent has no more than two.
-_MANY_DIGITS, _LONG_EXPONENT = b"0" * 16, b"0e000"
+# Its quotes are escaped where a model's serializer has made JSON text of its own.
+_MARKED = re.compile(rf'\\?"{_MARK}([^"\\]+)\\?"'.encode())
+# The numbers that the `dumps` under way has marked. Any other writer gets a plain float.
+_marked: ContextVar[list[str]] = ContextVar("marked")
+
+# No program needs more significant digits to print a double.
+_DOUBLES_DIGITS = 17
+_SHAPES = bytes.maketrans(b"123456789.E+-]} \t\r\n", b"0000000000eee,,,,,,")
+_LONG_RUN = b"0" * (_DOUBLES_DIGITS + 1)
+_LONG_EXPONENT = re.compile(rb"e000(?<=[0e]e000)0*+(?![^,])")
+_STARTS = bytes.maketrans(b"[:", b",,")
+_MANY_DIGITS = re.compile(rb",0{0,200}+[^,]{18}(?<=\d{18})")
 
 
-class _Marks(list[str]):
-    """The numbers that one `dumps` has marked. Any other writer gets a plain float."""
-
-
-def _serialize(number: "ExactFloat", info: core_schema.SerializationInfo[Any]) -> str | float:
-    if not isinstance(info.context, _Marks):
+def _serialize(number: "ExactFloat") -> str | float:
+    if (marked := _marked.get(None)) is None:
         return float(number)
-    info.context.append(number.text)
+    marked.append(number.text)
     return _MARK + number.text
 
 
@@ -33,9 +39,7 @@ class ExactFloat(float):
 
     __slots__ = ("text",)
     __pydantic_serializer__ = SchemaSerializer(
-        core_schema.any_schema(
-            serialization=core_schema.plain_serializer_function_ser_schema(_serialize, info_arg=True)
-        )
+        core_schema.any_schema(serialization=core_schema.plain_serializer_function_ser_schema(_serialize))
     )
 
     text: str
@@ -54,7 +58,7 @@ ExactFloat.__name__ = "float"
 
 
 def loads(text: bytes | str, *, as_written: bool = False, allow_inf_nan: bool = False) -> Any:
-    """A number that no float can hold becomes an ExactFloat. `as_written` also keeps a spelling such as 1.50.
+    """Each of the `changed_numbers` becomes an ExactFloat.
 
     Raises ValueError.
     """
@@ -65,23 +69,28 @@ def loads(text: bytes | str, *, as_written: bool = False, allow_inf_nan: bool = 
 
 
 def changed_numbers(text: bytes, *, as_written: bool = False) -> set[str]:
-    """The numbers in valid JSON whose value a float would change, or with `as_written`, whose spelling.
+    """The numbers in valid JSON that are beyond a double in digits or range.
 
-    Most payloads are cleared by one scan, and no Python code is called for each number of the others.
+    With `as_written`, all that a float would spell otherwise, such as 1.50 and 0.10000000000000001.
     """
-    if not (as_written or _MANY_DIGITS in (shapes := text.translate(_SHAPES)) or _LONG_EXPONENT in shapes):
+    if not (as_written or _may_exceed_a_double(text)):
         return set()
     written: list[str] = []
     json.loads(text, parse_float=written.append)
     rewritten = to_json(from_json(f"[{','.join(written)}]")).decode()[1:-1].split(",")
     pairs = zip(written, rewritten, strict=False)
-    return {old for old, new in pairs if old != new and (as_written or not _have_same_value(old, new))}
+    return {old for old, new in pairs if old != new and (as_written or _exceeds_a_double(old, new))}
 
 
 def dumps(value: Any, write: Callable[..., bytes] = to_json, **options: Any) -> bytes:
     """Like pydantic's `to_json`, or a model's own as `write`, whose options it takes and whose errors it raises."""
-    text = write(value, context=(marks := _Marks()), **options)
-    return without_marks(text) if marks else text
+    marked: list[str] = []
+    before = _marked.set(marked)
+    try:
+        text = write(value, **options)
+    finally:
+        _marked.reset(before)
+    return without_marks(text) if marked else text
 
 
 def formatted(value: Any, *, ensure_ascii: bool = False, **options: Any) -> str:
@@ -103,8 +112,18 @@ def with_marks(value: Any) -> Any:
     return _MARK + value.text if isinstance(value, ExactFloat) else value
 
 
-def _have_same_value(left: str, right: str) -> bool:
+def _may_exceed_a_double(text: bytes) -> bool:
+    """Clears most payloads without parsing them. It is on every call's path, and `find` is quicker than `in`."""
+    shapes = text.translate(_SHAPES)
+    if shapes.find(_LONG_RUN) >= 0 and _MANY_DIGITS.search(b"," + text.translate(_STARTS, b".- \t\r\n")):
+        return True
+    return _LONG_EXPONENT.search(shapes) is not None
+
+
+def _exceeds_a_double(written: str, rewritten: str) -> bool:
     try:
-        return Decimal(left) == Decimal(right)
+        number = Decimal(written)
     except InvalidOperation:  # The exponent is too large even for a Decimal.
-        return False
+        return True
+    is_in_range = sys.float_info.min <= abs(float(written)) <= sys.float_info.max
+    return number != Decimal(rewritten) and (len(number.as_tuple().digits) > _DOUBLES_DIGITS or not is_in_range)

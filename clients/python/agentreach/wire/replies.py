@@ -7,6 +7,14 @@ from agentreach.errors import ApprovalPending, ReachError
 from agentreach.v1 import frame_pb2
 from agentreach.wire import payloads
 
+_as_written = False
+
+
+def keep_numbers_as_written() -> None:
+    """For a process that only passes replies on, and writes them with `exact_json`."""
+    global _as_written
+    _as_written = True
+
 
 def state_name(state: frame_pb2.State.ValueType) -> str:
     return frame_pb2.State.Name(state).removeprefix("STATE_")
@@ -49,7 +57,7 @@ def outcome_of(end: frame_pb2.End, payload: bytes) -> Reply | ReachError:
     if end.HasField("error"):
         error = (ApprovalPending if end.task_id else ReachError).from_proto(end.error)
         try:
-            error.payload = payloads.decode(payload, content_type)
+            error.payload = payloads.decode(payload, content_type, as_written=_as_written)
         except ReachError:
             error.payload = payload
         return error
@@ -66,6 +74,6 @@ def outcome_of(end: frame_pb2.End, payload: bytes) -> Reply | ReachError:
 
 def decode_reply(payload: bytes, content_type: str) -> Any:
     try:
-        return payloads.decode(payload, content_type)
+        return payloads.decode(payload, content_type, as_written=_as_written)
     except ReachError as error:
         raise ReachError("AGENT_ERROR", f"in the agent's reply, {error.message}", payload=payload) from None

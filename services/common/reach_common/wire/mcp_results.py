@@ -23,9 +23,8 @@ def to_payload(result: CallToolResult) -> tuple[bytes, str]:
             # MCP's library has read it with floats. Its copy in the text, which MCP recommends, has every digit.
             with contextlib.suppress(ValueError):
                 copy = "".join(texts).encode()
-                if from_json(copy, allow_inf_nan=False) == result.structured_content and exact_json.changed_numbers(
-                    copy
-                ):
+                is_same = from_json(copy, allow_inf_nan=False) == result.structured_content
+                if is_same and exact_json.changed_numbers(copy, as_written=True):
                     return copy, payloads.JSON
             return to_json(result.structured_content), payloads.JSON
         if len(texts) == 1:

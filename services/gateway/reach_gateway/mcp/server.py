@@ -130,8 +130,8 @@ async def _call_tool(context: Context, params: types.CallToolRequestParams) -> R
 async def _arguments(context: Context, params: types.CallToolRequestParams) -> dict[str, Any]:
     """MCP's library reads each fraction as a float, so they are read again where that has changed one."""
     assert context.request is not None
-    if params.arguments and exact_json.changed_numbers(body := await context.request.body()):
-        return cast(dict[str, Any], exact_json.loads(body)["params"]["arguments"])
+    if params.arguments and exact_json.changed_numbers(body := await context.request.body(), as_written=True):
+        return cast(dict[str, Any], exact_json.loads(body, as_written=True)["params"]["arguments"])
     return params.arguments or {}
 
 

@@ -10,7 +10,7 @@ from agentreach.client.options import CallOptions, envelope_for
 from agentreach.errors import ReachError
 from agentreach.v1.reach_pb2 import RouteRequest
 from agentreach.v1.reach_pb2_grpc import ReachStub
-from agentreach.wire import exact_json, payloads
+from agentreach.wire import exact_json, payloads, replies
 from agentreach.wire.listings import error_document, to_dict
 from reach_observer.console.visit import Route, Visit, body
 
@@ -42,6 +42,7 @@ async def _call(visit: Visit) -> object:
     payloads.decode(payload, payloads.JSON)
     options = test.options()
     options["content_type"] = payloads.JSON
+    replies.keep_numbers_as_written()
     async with Client(await visit.routers.addresses(), token=visit.token) as client:
         started = monotonic()
         try:
