@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from agentreach import Client, ReachError
-from agentreach.transport.context import Context
+from agentreach.transport.context import ClientConfig
 from tests.waiting import eventually, no_call_fails
 
 
@@ -60,8 +60,8 @@ def test_the_variable_names_the_file(monkeypatch, tmp_path):
     monkeypatch.delenv("REACH_TOKEN", raising=False)
     monkeypatch.setenv("REACH_TOKEN_FILE", str(file := tmp_path / "token"))
     with pytest.raises(ReachError, match="cannot read the token's file"):
-        Context().token()
+        ClientConfig().token()
     file.write_text("filed\n")
-    assert (Context().token(), Context().token("given")) == ("filed", "given")
+    assert (ClientConfig().token(), ClientConfig().token("given")) == ("filed", "given")
     monkeypatch.setenv("REACH_TOKEN", "set")
-    assert Context().token() == "set"
+    assert ClientConfig().token() == "set"

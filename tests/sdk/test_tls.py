@@ -11,7 +11,7 @@ from agentreach import ReachError, Tls
 from agentreach.testing.certificates import Authority
 from agentreach.testing.ports import free_port
 from agentreach.transport import dial
-from agentreach.transport.context import Context
+from agentreach.transport.context import ClientConfig
 from agentreach.transport.replicas import Replicas
 from tests.waiting import fails
 
@@ -124,11 +124,11 @@ async def test_an_agent_opens_no_port_without_tls_beyond_loopback(stack, ca, nam
 
 def test_settings_come_from_variables_and_then_the_context_file(ca, tmp_path, monkeypatch):
     (tmp_path / "context.json").write_text(json.dumps({"tls": {"ca": "client/ca.crt", "name": NAME}}))
-    found = Context(tmp_path).tls()
+    found = ClientConfig(tmp_path).tls()
     assert (found.ca, found.cert, found.name) == (ca.files("client")[0], None, NAME)
     for variable, file in zip(("CERT", "KEY"), ca.files("client")[1:], strict=True):
         monkeypatch.setenv(f"REACH_TLS_{variable}", str(file))
-    assert Context(tmp_path).tls().cert == ca.files("client")[1]
+    assert ClientConfig(tmp_path).tls().cert == ca.files("client")[1]
     monkeypatch.setenv("REACH_TLS_MUTUAL", "please")
     with pytest.raises(ReachError, match="REACH_TLS_MUTUAL must be true or false"):
-        Context(tmp_path).tls()
+        ClientConfig(tmp_path).tls()

@@ -19,9 +19,9 @@ def console(
     """Print the web console's address, and open it in a browser."""
     import webbrowser
 
-    from agentreach.transport.context import Context
+    from agentreach.transport.context import ClientConfig
 
-    found = Context(context)
+    found = ClientConfig(context)
     if print_token:
         output.line(found.token())
         return

@@ -51,18 +51,18 @@ class Connection(contextlib.ExitStack):
         return self.enter_context(Events(self._routers, token=self._token, context=self._context))
 
     def gateway(self) -> str:
-        from agentreach.transport.context import Context
+        from agentreach.transport.context import ClientConfig
 
-        return Context(self._context).addresses("gateway")[0]
+        return ClientConfig(self._context).addresses("gateway")[0]
 
     def ask_ledger(self, method: str, **fields: Any) -> Any:
         """One RPC of the Tasks service, through any router."""
-        from agentreach.transport.context import Context
+        from agentreach.transport.context import ClientConfig
         from agentreach.transport.replicas import BlockingReplicas
         from agentreach.v1 import tasks_pb2
         from agentreach.v1.tasks_pb2_grpc import TasksStub
 
-        context, request = Context(self._context), getattr(tasks_pb2, f"{method}Request")(**fields)
+        context, request = ClientConfig(self._context), getattr(tasks_pb2, f"{method}Request")(**fields)
         addresses, token = context.addresses("routers", self._routers), context.token(self._token)
         with contextlib.closing(BlockingReplicas(addresses, "router", context.tls())) as routers:
             return routers.call(TasksStub, method, request, token, _LEDGER_SECONDS)

@@ -25,7 +25,7 @@ from agentreach.agent.registration import Registration
 from agentreach.client.async_client import Client
 from agentreach.errors import ReachError
 from agentreach.transport import dial
-from agentreach.transport.context import Addresses, Context
+from agentreach.transport.context import Addresses, ClientConfig
 from agentreach.transport.framing import ATTACHED, DELIVER
 from agentreach.transport.tls import Tls
 from agentreach.transport.tokens import Given
@@ -188,7 +188,7 @@ class Agent:
             raise RuntimeError(f"{self._description.name} is already running")
         if not self._handlers:
             raise RuntimeError(f"{self._description.name} offers nothing: declare a handler with @agent.capability")
-        found = Context(self._context)
+        found = ClientConfig(self._context)
         token = found.token_source(self._token)
         tracing.start_exporting(self._description.name)
         registry = found.addresses(*(("routers", self._routers) if self._attach else ("registry", self._registry)))

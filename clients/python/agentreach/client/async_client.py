@@ -9,7 +9,7 @@ from agentreach.client.calls import Call, Stream, Submission
 from agentreach.client.options import CallOptions, envelope_for
 from agentreach.client.routers import Routers
 from agentreach.client.tasks import Task
-from agentreach.transport.context import Addresses, Context
+from agentreach.transport.context import Addresses, ClientConfig
 from agentreach.transport.timers import TimerWheel
 from agentreach.transport.tls import Tls
 from agentreach.transport.tokens import Given
@@ -34,7 +34,7 @@ class Client:
         context: str | os.PathLike[str] | None = None,
         tls: Tls | None = None,
     ) -> None:
-        found = Context(context)
+        found = ClientConfig(context)
         self._routers = Routers(found.addresses("routers", routers), found.token_source(token), found.tls(tls))
         self._timers = TimerWheel()
         self._loop: asyncio.AbstractEventLoop | None = None

@@ -17,7 +17,7 @@ Addresses = str | Sequence[str]
 _EXTRAS = {"console": "observer", "gateway": "gateway"}
 
 
-class Context:
+class ClientConfig:
     """`path` is a context.json or its folder. It is read only if a setting is needed from it."""
 
     def __init__(self, path: str | os.PathLike[str] | None = None) -> None:

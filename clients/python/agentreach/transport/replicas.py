@@ -9,7 +9,7 @@ import grpc
 
 from agentreach.errors import ReachError
 from agentreach.transport import dial
-from agentreach.transport.context import Addresses, Context
+from agentreach.transport.context import Addresses, ClientConfig
 from agentreach.transport.tls import File, Pem, Tls, default
 from agentreach.transport.tokens import Given
 
@@ -158,12 +158,12 @@ class BlockingReplicas(_Replicas):
 
 
 class BlockingClient:
-    """A token and the replicas of the registry or of the router, found as `Context` describes."""
+    """A token and the replicas of the registry or of the router, found as `ClientConfig` describes."""
 
     def __init__(
         self, service: str, addresses: Addresses | None, token: Given | None, context: File | None, tls: Tls | None
     ) -> None:
-        found = Context(context)
+        found = ClientConfig(context)
         self._token = found.token_source(token)
         listed = found.addresses("routers" if service == "router" else service, addresses)
         self.replicas = BlockingReplicas(listed, service, found.tls(tls))
