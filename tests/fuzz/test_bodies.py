@@ -19,7 +19,7 @@ from agentreach import ReachError
 from agentreach.wire import payloads
 from agentreach.wire.payloads import JSON, MAX_PAYLOAD
 from reach_common.policy.protocols.http import Options
-from reach_router.adapters import formats, messages
+from reach_router.adapters import formats
 from reach_router.adapters.codecs import http_streams, url_templates
 from reach_router.adapters.codecs.protobuf_bodies import Protobuf
 from reach_router.failures import Failed
@@ -185,7 +185,7 @@ def test_exact_json_keeps_every_digit(number):
 @example(b'{"a": "x"}', "a > `1`")
 def test_the_test_for_a_last_message(message, expression):
     with contextlib.suppress(Failed):
-        assert messages.is_last((message, JSON), expression) in (True, False)
+        assert formats.is_last((message, JSON), expression) in (True, False)
 
 
 @given(texts | values(), texts)

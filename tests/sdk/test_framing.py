@@ -102,7 +102,7 @@ async def links():
     server, address = dial.listen("127.0.0.1:0")
     dial.serve(server, SEND, grpc.stream_stream_rpc_method_handler(serve))
     await server.start()
-    calling = CallingLink.to(address, SEND, (), "the peer")
+    calling = CallingLink(lambda: streams.connect(address, SEND, (), "the peer"), f"the peer at {address}")
     assert await calling.connected()
     yield calling, accepted[0]
     await calling.close()

@@ -6,64 +6,43 @@ Each name is loaded at its first use, so that a caller never loads an agent's ha
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-__all__ = [
-    "Agent",
-    "ApprovalPending",
-    "CallContext",
-    "CallOptions",
-    "Client",
-    "InputRequired",
-    "Progress",
-    "ReachError",
-    "Rejected",
-    "Reply",
-    "Restart",
-    "Retryable",
-    "Stream",
-    "SyncCallContext",
-    "SyncClient",
-    "SyncStream",
-    "SyncTask",
-    "Task",
-    "TaskRestarted",
-    "Tls",
-]
-
 if TYPE_CHECKING:
-    from agentreach.agent.agent import Agent
-    from agentreach.agent.call_context import CallContext, SyncCallContext
-    from agentreach.client.async_client import Client
-    from agentreach.client.calls import Stream
-    from agentreach.client.options import CallOptions
-    from agentreach.client.sync_client import SyncClient, SyncStream, SyncTask
-    from agentreach.client.tasks import Restart, Task, TaskRestarted
-    from agentreach.errors import ApprovalPending, InputRequired, ReachError, Rejected, Retryable
-    from agentreach.transport.tls import Tls
-    from agentreach.wire.replies import Progress, Reply
+    from agentreach.agent.agent import Agent as Agent
+    from agentreach.agent.call_context import CallContext as CallContext
+    from agentreach.agent.call_context import SyncCallContext as SyncCallContext
+    from agentreach.client.async_client import Client as Client
+    from agentreach.client.calls import Stream as Stream
+    from agentreach.client.options import CallOptions as CallOptions
+    from agentreach.client.sync_client import SyncClient as SyncClient
+    from agentreach.client.sync_client import SyncStream as SyncStream
+    from agentreach.client.sync_client import SyncTask as SyncTask
+    from agentreach.client.tasks import Restart as Restart
+    from agentreach.client.tasks import Task as Task
+    from agentreach.client.tasks import TaskRestarted as TaskRestarted
+    from agentreach.errors import ApprovalPending as ApprovalPending
+    from agentreach.errors import InputRequired as InputRequired
+    from agentreach.errors import ReachError as ReachError
+    from agentreach.errors import Rejected as Rejected
+    from agentreach.errors import Retryable as Retryable
+    from agentreach.transport.tls import Tls as Tls
+    from agentreach.wire.replies import Progress as Progress
+    from agentreach.wire.replies import Reply as Reply
 else:
     # Hidden from type checkers, to which `__getattr__` would make any misspelt name look right.
-    _MODULES = {
-        "Agent": "agent.agent",
-        "ApprovalPending": "errors",
-        "CallContext": "agent.call_context",
-        "CallOptions": "client.options",
-        "Client": "client.async_client",
-        "InputRequired": "errors",
-        "Progress": "wire.replies",
-        "ReachError": "errors",
-        "Rejected": "errors",
-        "Reply": "wire.replies",
-        "Restart": "client.tasks",
-        "Retryable": "errors",
-        "Stream": "client.calls",
-        "SyncCallContext": "agent.call_context",
-        "SyncClient": "client.sync_client",
-        "SyncStream": "client.sync_client",
-        "SyncTask": "client.sync_client",
-        "Task": "client.tasks",
-        "TaskRestarted": "client.tasks",
-        "Tls": "transport.tls",
+    _NAMES = {
+        "agent.agent": ("Agent",),
+        "agent.call_context": ("CallContext", "SyncCallContext"),
+        "client.async_client": ("Client",),
+        "client.calls": ("Stream",),
+        "client.options": ("CallOptions",),
+        "client.sync_client": ("SyncClient", "SyncStream", "SyncTask"),
+        "client.tasks": ("Restart", "Task", "TaskRestarted"),
+        "errors": ("ApprovalPending", "InputRequired", "ReachError", "Rejected", "Retryable"),
+        "transport.tls": ("Tls",),
+        "wire.replies": ("Progress", "Reply"),
     }
+    _MODULES = {name: module for module, names in _NAMES.items() for name in names}
+    __all__ = sorted(_MODULES)
 
     def __getattr__(name: str) -> object:
         if name not in _MODULES:

@@ -3,7 +3,7 @@
 import os
 import secrets
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 from agentreach.transport.context import Addresses
 from agentreach.transport.replicas import BlockingClient
@@ -38,8 +38,7 @@ class Control(BlockingClient):
         self, agent: AgentDesc, secret: str = "", timeout: float = _TIMEOUT_SECONDS
     ) -> registry.RegisterResponse:
         request = registry.RegisterRequest(agent=agent, secret=secret)
-        response: registry.RegisterResponse = self._call(RegistryStub, "Register", request, timeout)
-        return response
+        return cast(registry.RegisterResponse, self._call(RegistryStub, "Register", request, timeout))
 
     def heartbeat(self, instance_id: str, *, wait: bool = False, timeout: float = _TIMEOUT_SECONDS) -> None:
         request = registry.HeartbeatRequest(instance_id=instance_id, wait=wait)
@@ -73,8 +72,7 @@ class Control(BlockingClient):
     ) -> admin.CreateTokenResponse:
         principal = admin.Principal(tenant=tenant, name=agent, call=call, offer=offer, roles=roles)
         request = admin.CreateTokenRequest(principal=principal, expires_seconds=expires_seconds)
-        response: admin.CreateTokenResponse = self._call(AdminStub, "CreateToken", request)
-        return response
+        return cast(admin.CreateTokenResponse, self._call(AdminStub, "CreateToken", request))
 
     def tokens(self) -> list[admin.Token]:
         return list(self._call(AdminStub, "ListTokens", admin.ListTokensRequest()).tokens)
@@ -84,8 +82,7 @@ class Control(BlockingClient):
     ) -> admin.RotateTokenResponse:
         """Gives it a new secret. The old one holds through the grace, by default an hour."""
         request = admin.RotateTokenRequest(id=token_id, grace_seconds=grace_seconds, expires_seconds=expires_seconds)
-        response: admin.RotateTokenResponse = self._call(AdminStub, "RotateToken", request)
-        return response
+        return cast(admin.RotateTokenResponse, self._call(AdminStub, "RotateToken", request))
 
     def revoke_token(self, token_id: str) -> None:
         self._call(AdminStub, "RevokeToken", admin.RevokeTokenRequest(id=token_id))
@@ -95,8 +92,7 @@ class Control(BlockingClient):
     ) -> admin.ApplyPolicyResponse:
         document = exact_json.formatted(policy, ensure_ascii=True)
         request = admin.ApplyPolicyRequest(document=document, dry_run=dry_run, prune=prune)
-        response: admin.ApplyPolicyResponse = self._call(AdminStub, "ApplyPolicy", request)
-        return response
+        return cast(admin.ApplyPolicyResponse, self._call(AdminStub, "ApplyPolicy", request))
 
     def policy(self, revision: int = 0) -> tuple[int, dict[str, Any]]:
         """A revision, by default the live one, and its document."""
@@ -105,8 +101,7 @@ class Control(BlockingClient):
 
     def delete_policy(self, entries: Sequence[str], *, dry_run: bool = False) -> admin.DeletePolicyResponse:
         request = admin.DeletePolicyRequest(entries=entries, dry_run=dry_run)
-        response: admin.DeletePolicyResponse = self._call(AdminStub, "DeletePolicy", request)
-        return response
+        return cast(admin.DeletePolicyResponse, self._call(AdminStub, "DeletePolicy", request))
 
     def policy_history(self) -> list[admin.PolicyRevision]:
         return list(self._call(AdminStub, "ListPolicyRevisions", admin.ListPolicyRevisionsRequest()).revisions)
@@ -114,8 +109,7 @@ class Control(BlockingClient):
     def undo_policy(self, revision: int = 0, *, dry_run: bool = False) -> admin.UndoPolicyResponse:
         """Goes back to a revision, by default one step."""
         request = admin.UndoPolicyRequest(revision=revision, dry_run=dry_run, request_id=secrets.token_hex(8))
-        response: admin.UndoPolicyResponse = self._call(AdminStub, "UndoPolicy", request)
-        return response
+        return cast(admin.UndoPolicyResponse, self._call(AdminStub, "UndoPolicy", request))
 
     def start_rollout(
         self,
@@ -129,8 +123,7 @@ class Control(BlockingClient):
         request = admin.StartRolloutRequest(
             capability=capability, version=version, steps=steps, step_calls=step_calls, step_seconds=step_seconds
         )
-        rollout: Rollout = self._call(AdminStub, "StartRollout", request).rollout
-        return rollout
+        return cast(Rollout, self._call(AdminStub, "StartRollout", request).rollout)
 
     def rollouts(self) -> list[Rollout]:
         return list(self._call(AdminStub, "ListRollouts", admin.ListRolloutsRequest()).rollouts)
@@ -138,8 +131,7 @@ class Control(BlockingClient):
     def end_rollout(self, capability: str, *, clear: bool = False) -> Rollout:
         """Aborts it, or with `clear` removes it so that the policy's split applies again."""
         request = admin.EndRolloutRequest(capability=capability, clear=clear)
-        rollout: Rollout = self._call(AdminStub, "EndRollout", request).rollout
-        return rollout
+        return cast(Rollout, self._call(AdminStub, "EndRollout", request).rollout)
 
     def settle(self, *, keep_running: bool) -> None:
         self._call(AdminStub, "Settle", admin.SettleRequest(keep_running=keep_running))

@@ -1,7 +1,7 @@
 """Blocking calls to the observer's Events service, through any router. The token needs the viewer role."""
 
 import os
-from typing import Any
+from typing import Any, cast
 
 from google.protobuf.message import Message
 
@@ -32,21 +32,18 @@ class Events(BlockingClient):
     def traffic(self, seconds: float = 0, ago_seconds: float = 0) -> wire.TrafficResponse:
         """Who called whom, by default in the last five minutes."""
         request = wire.TrafficRequest(seconds=seconds, ago_seconds=ago_seconds)
-        response: wire.TrafficResponse = self._call("Traffic", request)
-        return response
+        return cast(wire.TrafficResponse, self._call("Traffic", request))
 
     def trace(self, id: str) -> wire.TraceResponse:
         """Takes a trace id, a message id or a task id."""
-        response: wire.TraceResponse = self._call("Trace", wire.TraceRequest(id=id))
-        return response
+        return cast(wire.TraceResponse, self._call("Trace", wire.TraceRequest(id=id)))
 
     def search(self, **filters: Any) -> list[wire.CallEvent]:
         """Takes `source`, `capability`, `agent`, `code`, `failed`, `min_seconds`, `seconds` and `limit`."""
         return list(self._call("Search", wire.SearchRequest(**filters)).calls)
 
     def in_flight(self) -> wire.InFlightResponse:
-        response: wire.InFlightResponse = self._call("InFlight", wire.InFlightRequest())
-        return response
+        return cast(wire.InFlightResponse, self._call("InFlight", wire.InFlightRequest()))
 
     def _call(self, method: str, request: object) -> Any:
         return self.replicas.call(EventsStub, method, request, self._token(), _TIMEOUT_SECONDS)

@@ -1,6 +1,5 @@
 """Passes each router's session bindings on to the others, and learns them from the routers in a new term."""
 
-from agentreach.transport import dial
 from reach_common.affinity.replica import BATCH, Peer, Replica
 from reach_common.affinity.table import Table
 from reach_common.store.cluster_state import ClusterState
@@ -22,9 +21,6 @@ class AffinityHub:
         self._quiet_ticks += 1
         self.replica.table.expire(now, BATCH)
         self.replica.flush()
-
-    async def serve(self, context: dial.ServerContext) -> None:
-        await self.replica.exchange(context)
 
     def _heard(self, peer: Peer) -> None:
         if not peer.has_sent_all:

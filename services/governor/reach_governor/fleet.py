@@ -1,8 +1,8 @@
 """What one term of leadership knows: reports come in, and grants and breaker states go out. It does no I/O."""
 
+import copy
 from collections import defaultdict
 from collections.abc import Hashable, Iterable
-from dataclasses import dataclass
 
 from agentreach.v1 import governor_pb2 as wire
 from reach_common.limits.breaker import Breaker
@@ -13,14 +13,6 @@ Answers = defaultdict[Hashable, wire.GovernResponse]
 
 _FORGET_OPEN_SECONDS = 3600
 _PROBE_RESULTS = {wire.PROBE_STEP_SUCCEEDED: True, wire.PROBE_STEP_FAILED: False, wire.PROBE_STEP_ABANDONED: None}
-
-
-@dataclass(frozen=True, slots=True)
-class _Rule:
-    window_seconds: float
-    failure_threshold: float
-    min_calls: int
-    open_seconds: float
 
 
 class Fleet:
@@ -91,7 +83,7 @@ class Fleet:
 
     def _judge(self, router: Hashable, report: wire.BreakerReport, now: float) -> None:
         key = report.key
-        rule = _Rule(report.window_seconds, report.failure_threshold, report.min_calls, report.open_seconds)
+        rule = copy.deepcopy(report)  # The report itself would keep its whole request in memory.
         inherited = report.HasField("open_for_seconds")
         is_new = key not in self.breakers
         breaker = self.breakers.setdefault(key, Breaker(rule))

@@ -98,7 +98,7 @@ class GovernorServicer:
 
     async def ShareAffinity(self, _requests: Any, context: dial.ServerContext) -> None:
         await self._admit(context)
-        await self._affinity.serve(context)
+        await self._affinity.replica.exchange(context)
 
     async def _admit(self, context: dial.ServerContext) -> Fleet:
         if not dial.presents(context, self._secret):

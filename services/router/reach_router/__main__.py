@@ -77,7 +77,7 @@ async def assemble(process: RouterProcess) -> None:
 
     async def idle() -> None:
         """Covers tasks, keyed writes whose callers have left, and what the ledger has yet to hear of them."""
-        while pipeline.calls or tasks.is_busy or not router.ledger.is_idle:
+        while pipeline.calls or tasks.runs or not router.ledger.is_idle:
             await asyncio.sleep(0.01)
 
     adapters.attachments.other_routers = lambda: [

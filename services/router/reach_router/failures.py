@@ -1,26 +1,28 @@
 """How an adapter describes a failed attempt, and what its caller is told of it. No I/O."""
 
 from dataclasses import dataclass
-from enum import Enum, auto
+from enum import Enum
 
 from agentreach.errors import ReachError
 from agentreach.v1.frame_pb2 import RAN_NO, RAN_UNKNOWN, RAN_YES, Ran
 
 
 class Fault(Enum):
-    UNREACHABLE = auto()
+    """Each value is what a call's event says of such an attempt."""
+
+    UNREACHABLE = "unreachable"
     """No connection, or the instance is draining. It did not run."""
-    DECLINED = auto()
+    DECLINED = "declined"
     """The handler asked for a retry. It did not run."""
-    THROTTLED = auto()
+    THROTTLED = "throttled"
     """429."""
-    FAILED = auto()
+    FAILED = "failed"
     """5xx, or the handler crashed."""
-    SILENT = auto()
+    SILENT = "timed out"
     """The attempt timed out."""
-    LOST = auto()
+    LOST = "connection lost"
     """The link broke after the request was sent."""
-    FINAL = auto()
+    FINAL = ""
     """An answer that another attempt would not change, such as a rejection."""
 
 

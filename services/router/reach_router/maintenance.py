@@ -36,7 +36,8 @@ async def run(
                 table.changes.count("restored")
                 table.add(key, record)
         if tick % _PRUNE_TICKS == 0:
-            table.prune(monotonic())
+            for catalog in table.catalogs.values():
+                catalog.prune(monotonic())
             records.prune()
 
 

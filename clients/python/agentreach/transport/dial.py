@@ -102,13 +102,13 @@ def failure(error: grpc.RpcError, peer: str, tls: Tls | None = None) -> ReachErr
 
 
 def listen(
-    address: str, interceptors: Sequence[Any] = (), tls: Tls | None = None, options: Mapping[str, int] | None = None
+    address: str, *, tls: Tls | None = None, options: Mapping[str, int] | None = None
 ) -> tuple[grpc.aio.Server, str]:
     """A server that is bound but not started, and the address it got."""
     tls = tls or default()
     tls.check_listener(address, "REACH_PLAINTEXT=true")
     chosen = {**_SERVER, **_KEEPALIVE, "grpc.max_connection_idle_ms": IDLE_SECONDS * 1000, **(options or {})}
-    server = grpc.aio.server(interceptors=interceptors, options=list(chosen.items()))
+    server = grpc.aio.server(options=list(chosen.items()))
     try:
         port = server.add_secure_port(address, _reloading(tls)) if tls.cert else server.add_insecure_port(address)
     except RuntimeError:

@@ -105,11 +105,20 @@ def without_marks(text: bytes) -> bytes:
 
 def with_marks(value: Any) -> Any:
     """For another library's writer, whose output must then go through `without_marks`."""
+    return map_scalars(value, lambda each: _MARK + each.text if isinstance(each, ExactFloat) else each)
+
+
+def with_integers(value: Any) -> Any:
+    """JSON does not tell 10.0 from 10."""
+    return map_scalars(value, lambda each: int(each) if type(each) is float and each.is_integer() else each)
+
+
+def map_scalars(value: Any, convert: Callable[[Any], Any]) -> Any:
     if isinstance(value, dict):
-        return {key: with_marks(item) for key, item in value.items()}
+        return {key: map_scalars(item, convert) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [with_marks(item) for item in value]
-    return _MARK + value.text if isinstance(value, ExactFloat) else value
+        return [map_scalars(item, convert) for item in value]
+    return convert(value)
 
 
 def _may_exceed_a_double(text: bytes) -> bool:

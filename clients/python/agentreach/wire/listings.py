@@ -17,7 +17,8 @@ def to_dict(message: Message) -> dict[str, Any]:
     document = json_format.MessageToDict(
         message, preserving_proto_field_name=True, always_print_fields_with_no_presence=True
     )
-    return {key: _whole_numbers(value) for key, value in document.items()}
+    # Protobuf would show 30 seconds as 30.0, which a shell's arithmetic and a JSON Schema both refuse.
+    return {key: exact_json.with_integers(value) for key, value in document.items()}
 
 
 def listing_entry(instance: Instance) -> dict[str, Any]:
@@ -91,12 +92,3 @@ def approval_document(approval: Approval) -> dict[str, Any]:
 
 def receipt_document(receipt: Receipt) -> dict[str, Any]:
     return {name: getattr(receipt, name) for name in ("decision", "comment", "decided_by", "decided_at", "task_id")}
-
-
-def _whole_numbers(value: Any) -> Any:
-    """Protobuf would show 30 seconds as 30.0, which a shell's arithmetic and a JSON Schema both refuse."""
-    if isinstance(value, dict):
-        return {key: _whole_numbers(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_whole_numbers(item) for item in value]
-    return int(value) if isinstance(value, float) and value.is_integer() else value

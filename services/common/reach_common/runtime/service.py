@@ -32,7 +32,7 @@ _PORTS_LEASE_SECONDS = 30
 class Service(Host[S]):
     def __init__(self, settings: S, tasks: asyncio.TaskGroup, exits: contextlib.AsyncExitStack) -> None:
         super().__init__(settings, tasks, exits)
-        self.readiness.append(self._waiting_for)
+        self.readiness.append(lambda: None if self.etcd_cache.loaded.is_set() else "etcd")
         self.metrics.append(self._etcd_metrics)
         self.grpc_services: list[str] = []
         options = {
@@ -53,20 +53,13 @@ class Service(Host[S]):
     def _status(self) -> dict[str, object]:
         return super()._status() | {"revision": self.etcd_cache.revision}
 
-    def _waiting_for(self) -> str | None:
-        return None if self.etcd_cache.loaded.is_set() else "etcd"
-
     def _etcd_metrics(self) -> Iterable[Metric]:
-        etcd_cache = self.etcd_cache
-        yield GaugeMetricFamily("reach_etcd_connected", "1 while the watch is live", etcd_cache.connected)
-        yield GaugeMetricFamily("reach_etcd_revision", "The revision of the last change seen", etcd_cache.revision)
-        yield GaugeMetricFamily(
-            "reach_etcd_silence_seconds", "Time since etcd was heard", monotonic() - etcd_cache.heard_at
-        )
-        yield GaugeMetricFamily(
-            "reach_etcd_diverged", "1 while etcd is empty or older than before", etcd_cache.diverged
-        )
-        yield CounterMetricFamily("reach_etcd_stalls", "Watches given up because they fell silent", etcd_cache.stalls)
+        cache = self.etcd_cache
+        yield GaugeMetricFamily("reach_etcd_connected", "1 while the watch is live", cache.connected)
+        yield GaugeMetricFamily("reach_etcd_revision", "The revision of the last change seen", cache.revision)
+        yield GaugeMetricFamily("reach_etcd_silence_seconds", "Time since etcd was heard", monotonic() - cache.heard_at)
+        yield GaugeMetricFamily("reach_etcd_diverged", "1 while etcd is empty or older than before", cache.diverged)
+        yield CounterMetricFamily("reach_etcd_stalls", "Watches given up because they fell silent", cache.stalls)
 
     async def _start(self) -> None:
         status = health.aio.HealthServicer()

@@ -1,5 +1,7 @@
 """The settings that every service has. Each is a flag or a REACH_* variable."""
 
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -28,18 +30,13 @@ def _etcd_addresses(text: str) -> str:
     return ("https://" if "https://" in text else "") + _addresses(text.replace("https://", ""))
 
 
-def _ranges(text: str) -> str:
-    ranges(text)
-    return text
-
-
-def _tenant_ranges(text: str) -> str:
-    tenant_ranges(text)
+def _checked(parse: Callable[[str], object], text: str) -> str:
+    parse(text)
     return text
 
 
 Addresses = Annotated[str, AfterValidator(_addresses)]
-Ranges = Annotated[str, AfterValidator(_ranges)]
+Ranges = Annotated[str, AfterValidator(partial(_checked, ranges))]
 
 
 class HostSettings(BaseSettings):
@@ -80,7 +77,7 @@ class HostSettings(BaseSettings):
     """Exceptions to the egress policy, such as 10.1.0.0/16 or 10.0.0.7:7480, separated by commas."""
     deny_addresses: Ranges = ""
     """Ranges that no endpoint, health check, callback or channel may lead to, separated by commas."""
-    tenant_addresses: Annotated[str, AfterValidator(_tenant_ranges)] = ""
+    tenant_addresses: Annotated[str, AfterValidator(partial(_checked, tenant_ranges))] = ""
     """The private addresses that tenants other than default may use: acme=10.8.0.0/16 10.9.0.7:80,beta=127.0.0.1."""
 
     @property

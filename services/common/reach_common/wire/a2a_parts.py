@@ -12,7 +12,7 @@ from pydantic_core import to_json
 
 from agentreach.errors import ReachError
 from agentreach.wire import payloads
-from agentreach.wire.exact_json import ExactFloat
+from agentreach.wire.exact_json import ExactFloat, map_scalars
 
 PARTS = "application/vnd.agent-reach.a2a-parts+json"
 """Several parts, or a link, as `{"parts": [...]}`."""
@@ -72,11 +72,7 @@ def _document(part: Part) -> Any:
 
 
 def _with_numbers(value: Any, convert: Callable[[float], float]) -> Any:
-    if isinstance(value, dict):
-        return {key: _with_numbers(item, convert) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_with_numbers(item, convert) for item in value]
-    return convert(value) if type(value) in (int, float, ExactFloat) else value
+    return map_scalars(value, lambda each: convert(each) if type(each) in (int, float, ExactFloat) else each)
 
 
 def _leaving(number: float) -> float:

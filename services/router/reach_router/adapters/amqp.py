@@ -12,7 +12,7 @@ from agentreach.v1.frame_pb2 import RAN_NO
 from agentreach.v1.store_pb2 import InstanceRecord
 from agentreach.wire import payloads
 from reach_common.policy.protocols.amqp import Options
-from reach_router.adapters import formats, messages, statuses
+from reach_router.adapters import formats, statuses
 from reach_router.adapters.amqp_lines import BROKEN, Broker, Line
 from reach_router.adapters.base import Adapter, Attempt, Delivery, Exchange, call_headers
 from reach_router.adapters.connections import ConnectionPool
@@ -106,7 +106,7 @@ class _Request(Exchange):
             if not (status := _header(reply, "reach-status") or "200").startswith("2"):
                 return await self._failure(status, reply)
             message = await self._translate(reply)
-            more = not messages.is_last(message, last) if last else _header(reply, "reach-more") in ("true", "1")
+            more = not formats.is_last(message, last) if last else _header(reply, "reach-more") in ("true", "1")
             if is_first and not (more or last):
                 return message
             if reply.body:

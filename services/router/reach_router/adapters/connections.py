@@ -45,9 +45,6 @@ class SharedConnection(ABC):
     @abstractmethod
     async def close(self) -> None: ...
 
-    def is_usable(self) -> bool:
-        return not self.opening.done() or self.is_open()
-
     async def finish(self) -> None:
         await asyncio.wait([self.opening])
         await self.close()
@@ -73,7 +70,7 @@ class ConnectionPool(Generic[L]):
     @contextlib.asynccontextmanager
     async def use(self, name: str, settings: object, create: Callable[[], L]) -> AsyncIterator[L]:
         shared = self._current.get(name)
-        if shared is None or shared.settings != settings or not shared.is_usable():
+        if shared is None or shared.settings != settings or (shared.opening.done() and not shared.is_open()):
             self._drop(name)
             shared = self._current[name] = create()
         shared.users += 1

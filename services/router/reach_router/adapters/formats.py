@@ -14,6 +14,8 @@ from reach_common.policy.protocols.bodies import BodyOptions
 from reach_router.adapters import statuses
 from reach_router.adapters.codecs import xml_bodies
 from reach_router.failures import Failed, Failure, Fault
+from reach_router.payloads import expressions
+from reach_router.payloads.mappings import MISFITS
 
 _MAX_INLINE_BYTES = 32 * 1024
 
@@ -86,6 +88,14 @@ class Xml:
         except ValueError as error:
             raise Failed(Failure(Fault.FAILED, f"answered with XML that cannot be read: {error}")) from None
         return statuses.within_limit((payload, payloads.JSON))
+
+
+def is_last(message: tuple[bytes, str], expression: str) -> bool:
+    """Finds the end of a streamed reply, for transports that do not mark it themselves."""
+    try:
+        return expressions.search(expression, payloads.as_value(*message)) is True
+    except MISFITS:
+        raise Failed(Failure(Fault.FAILED, "sent a message that does not fit the option last")) from None
 
 
 def is_json(body: bytes) -> bool:

@@ -191,12 +191,6 @@ class HttpxExchange(Exchange):
 
 def rejection(message: str, own_code: str, body: tuple[bytes, str]) -> Failure:
     payload, content_type = statuses.within_limit(body)
-    return Failure(
-        Fault.FINAL,
-        message or "the agent turned the request down",
-        "REJECTED",
-        payload=payload,
-        content_type=content_type,
-        own_code=own_code,
-        detail=payload,
-    )
+    failure = Failure(Fault.FINAL, message or "the agent turned the request down", "REJECTED", own_code=own_code)
+    failure.payload, failure.content_type, failure.detail = payload, content_type, payload
+    return failure

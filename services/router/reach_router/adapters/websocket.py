@@ -16,7 +16,7 @@ from agentreach.v1.store_pb2 import InstanceRecord
 from agentreach.wire import payloads
 from reach_common import dial
 from reach_common.policy.protocols.websocket import Options
-from reach_router.adapters import formats, messages, statuses
+from reach_router.adapters import formats, statuses
 from reach_router.adapters.base import Attempt, Delivery, Exchange, call_headers
 from reach_router.adapters.connections import close_later
 from reach_router.adapters.context import Context, UrlAdapter
@@ -117,7 +117,7 @@ class _Conversation(Exchange):
             if not (options.stream or options.last):
                 return message
             await self.send(*message)
-            if options.last and messages.is_last(message, options.last):
+            if options.last and formats.is_last(message, options.last):
                 return None
         if frame.type is WSMsgType.CLOSE:
             is_complete = options.stream and not options.last and frame.data in _NORMAL

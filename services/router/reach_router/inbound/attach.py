@@ -65,9 +65,13 @@ class AttachServer:
         async def finish() -> None:
             link.task.cancel()
 
+        def go_away() -> None:
+            for relay in relays:
+                relay.go_away()
+
         link = CallingLink(accept, "the agent")
-        relays = self._relays[link] = set()
-        link.on_retired = lambda: _go_away(relays)
+        relays: set[ServingLink] = self._relays.setdefault(link, set())
+        link.on_retired = go_away
         self._agents[link] = agent
         self._attachments.add(secret, link)
         try:
@@ -164,8 +168,3 @@ class _Answers:
     def on_lost(self, error: ReachError, sent: bool) -> None:
         end = self._relay.end(self._id, b"")
         end.error.code, end.ran = "UNAVAILABLE", RAN_UNKNOWN if sent else RAN_NO
-
-
-def _go_away(relays: set[ServingLink]) -> None:
-    for relay in relays:
-        relay.go_away()

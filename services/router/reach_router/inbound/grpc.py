@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import random
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from collections.abc import AsyncIterator, Collection
 from typing import Any
 
 import grpc
@@ -15,20 +15,16 @@ from agentreach.transport.framing import SEND
 from agentreach.transport.framing.serving import ServingLink, drain, serve
 from agentreach.transport.framing.streams import Stream
 from agentreach.transport.replicas import Replicas
-from agentreach.v1 import events_pb2, registry_pb2, tasks_pb2
+from agentreach.v1 import events_pb2, reach_pb2, registry_pb2, tasks_pb2
 from agentreach.v1.envelope_pb2 import Envelope
-from agentreach.v1.reach_pb2 import CatalogRequest, CatalogResponse, RouteRequest, RouteResponse
 from agentreach.v1.registry_pb2_grpc import RegistryStub
 from reach_common.identity.principals import Principal
 from reach_common.net import peers
 from reach_router.inbound.allowances import Allowances
-from reach_router.inbound.listing import list_catalog
 from reach_router.inbound.observer_queries import ask_observer
-from reach_router.inbound.route_query import decide
+from reach_router.inbound.route_query import decide, list_catalog
 from reach_router.pipeline.call import Call
 from reach_router.pipeline.driver import Pipeline
-
-Ask = Callable[[str, Any, dial.ServerContext], Awaitable[Any]]
 
 _REGISTRY_SECONDS = 3600.0
 # A caller that is still writing when its stream ends may lose the last ends.
@@ -44,55 +40,40 @@ class GrpcApi:
         self._links: set[ServingLink] = set()
         self._draining = False
         dial.serve(server, SEND, grpc.stream_stream_rpc_method_handler(self.Send))
-        route = grpc.unary_unary_rpc_method_handler(
-            self.Route, RouteRequest.FromString, RouteResponse.SerializeToString
-        )
-        dial.serve(server, "/agentreach.v1.Reach/Route", route)
-        catalog = grpc.unary_unary_rpc_method_handler(
-            self.Catalog, CatalogRequest.FromString, CatalogResponse.SerializeToString
-        )
-        dial.serve(server, "/agentreach.v1.Reach/Catalog", catalog)
         self._registry, self._secret = registry, secret
-        self._pass_on(server, tasks_pb2.DESCRIPTOR.services_by_name["Tasks"].methods, self._ask_ledger)
-        self._pass_on(server, events_pb2.DESCRIPTOR.services_by_name["Events"].methods, self._ask_observer)
-        methods = registry_pb2.DESCRIPTOR.services_by_name["Registry"].methods
-        self._pass_on(server, [method for method in methods if method.name != "Status"], self._ask_registry)
+        self._serve_unary(server, reach_pb2, "Reach", but=("Send", "Attach", "Ping"))
+        self._serve_unary(server, tasks_pb2, "Tasks")
+        self._serve_unary(server, events_pb2, "Events")
+        self._serve_unary(server, registry_pb2, "Registry", but=("Status",))
 
     async def Send(self, _requests: Any, context: dial.ServerContext) -> None:
         async with self._admitted(context) as caller:
             watch, memory = self._allowances.slow_streams.watch, self._allowances.memory.of(caller)
             await serve(context, lambda stream: watch(_CallerLink(stream, self._pipeline, caller), memory), self._links)
 
-    async def Route(self, request: RouteRequest, context: dial.ServerContext) -> RouteResponse:
+    def _serve_unary(self, server: grpc.aio.Server, module: Any, service: str, but: Collection[str] = ()) -> None:
+        for method in module.DESCRIPTOR.services_by_name[service].methods:
+            if method.name not in but:
+                request, response = GetMessageClass(method.input_type), GetMessageClass(method.output_type)
+                rpc = functools.partial(self._answer, service, method.name)
+                handler = grpc.unary_unary_rpc_method_handler(rpc, request.FromString, response.SerializeToString)
+                dial.serve(server, f"/{method.containing_service.full_name}/{method.name}", handler)
+
+    async def _answer(self, service: str, method: str, request: Any, context: dial.ServerContext) -> Any:
         async with self._admitted(context) as caller:
-            return await decide(self._router, caller, Envelope(header=request.header))
-
-    async def Catalog(self, request: CatalogRequest, context: dial.ServerContext) -> CatalogResponse:
-        async with self._admitted(context) as caller:
-            return list_catalog(self._router.table.catalog(caller.tenant), caller, request)
-
-    def _pass_on(self, server: grpc.aio.Server, methods: Iterable[Any], ask: Ask) -> None:
-        async def forward(method: str, request: Any, context: dial.ServerContext) -> Any:
-            async with self._admitted(context):
-                return await ask(method, request, context)
-
-        for method in methods:
-            request, response = GetMessageClass(method.input_type), GetMessageClass(method.output_type)
-            rpc = functools.partial(forward, method.name)
-            handler = grpc.unary_unary_rpc_method_handler(rpc, request.FromString, response.SerializeToString)
-            dial.serve(server, f"/{method.containing_service.full_name}/{method.name}", handler)
-
-    async def _ask_ledger(self, method: str, request: Any, context: dial.ServerContext) -> Any:
-        return await self._router.ledger.forward(method, request, dial.token_of(context))
-
-    async def _ask_observer(self, method: str, request: Any, context: dial.ServerContext) -> Any:
-        return await ask_observer(self._router.cluster, method, request, dial.token_of(context))
-
-    async def _ask_registry(self, method: str, request: Any, context: dial.ServerContext) -> Any:
-        if method == "Register":
-            request.source, request.router_secret = peers.of_rpc(context), self._secret
-        seconds = context.time_remaining() or _REGISTRY_SECONDS
-        return await self._registry.call(RegistryStub, method, request, dial.token_of(context), seconds)
+            match service, method:
+                case "Reach", "Route":
+                    return await decide(self._router, caller, Envelope(header=request.header))
+                case "Reach", "Catalog":
+                    return list_catalog(self._router.table.catalog(caller.tenant), caller, request)
+                case "Tasks", _:
+                    return await self._router.ledger.forward(method, request, dial.token_of(context))
+                case "Events", _:
+                    return await ask_observer(self._router.cluster, method, request, dial.token_of(context))
+                case "Registry", "Register":
+                    request.source, request.router_secret = peers.of_rpc(context), self._secret
+            seconds = context.time_remaining() or _REGISTRY_SECONDS
+            return await self._registry.call(RegistryStub, method, request, dial.token_of(context), seconds)
 
     async def drain(self, seconds: float) -> None:
         self._draining = True

@@ -12,10 +12,9 @@ from agentreach.v1.frame_pb2 import RAN_NO, RAN_UNKNOWN, RAN_YES, STATE_COMPLETE
 from agentreach.v1.tasks_pb2 import Event, StateChange
 from agentreach.wire import payloads
 from reach_common.policy.schema import TIERS
-from reach_router.ledger.assignment import Assignment
 from reach_router.ledger.link import operation
 from reach_router.pipeline import storing
-from reach_router.pipeline.call import Call
+from reach_router.pipeline.call import Assignment, Call
 from reach_router.pipeline.driver import Pipeline
 from reach_router.request import Request, name_in
 
@@ -29,16 +28,12 @@ class TaskRunner:
     def __init__(self, pipeline: Pipeline, capacity: int) -> None:
         self._pipeline = pipeline
         self.capacity = capacity
-        self._runs: set[_TaskRun] = set()
+        self.runs: set[_TaskRun] = set()
         self._busy = asyncio.Event()
         pipeline.router.ledger.worker = self
 
-    @property
-    def is_busy(self) -> bool:
-        return bool(self._runs)
-
     def on_work(self, work: wire.Work) -> None:
-        run = _TaskRun(self._pipeline, work, self._runs)
+        run = _TaskRun(self._pipeline, work, self.runs)
         self._busy.set()
         if self.capacity:
             run.start()
@@ -46,32 +41,32 @@ class TaskRunner:
             run.hand_back("the router was shutting down")
 
     def on_cancelled(self, task_id: str) -> None:
-        for run in [each for each in self._runs if each.task_id == task_id]:
+        for run in [each for each in self.runs if each.task_id == task_id]:
             run.stop(cancelled=True)
 
     def on_new_stream(self) -> None:
-        for run in list(self._runs):
+        for run in list(self.runs):
             run.report(always=True)
 
     async def run(self) -> None:
         """Reports changes of state, but only of tasks that last long enough for anyone to look."""
         while await self._busy.wait():
             await asyncio.sleep(_TICK_SECONDS)
-            for run in list(self._runs):
+            for run in list(self.runs):
                 run.report()
-            if not self._runs:
+            if not self.runs:
                 self._busy.clear()
 
     def stop_taking(self) -> None:
         self.capacity = 0
         self._pipeline.router.ledger.ping()
-        for run in list(self._runs):
+        for run in list(self.runs):
             if run.is_waiting:
                 run.hand_back("the router was shutting down")
 
     def give_up(self) -> None:
         """The drain is over. Another router takes each task, as after a crash, so none may be reported as failed."""
-        for run in list(self._runs):
+        for run in list(self.runs):
             if run.is_repeatable:
                 run.hand_back("its router was shut down")
             else:

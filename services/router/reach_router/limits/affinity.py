@@ -71,6 +71,3 @@ class UntilLoaded(Limiter):
 
     def try_take(self, call: Waiter) -> bool:
         return self._loaded.is_set()
-
-    def release(self, call: Waiter) -> None:
-        pass

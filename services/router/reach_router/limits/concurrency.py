@@ -14,7 +14,7 @@ class ConcurrencyLimiter(Limiter):
         super().__init__(room, name)
         self._uplink = uplink
         self._key = key
-        self._limit = self._revision = 0
+        self.limit = self._revision = 0
         self.used = 0
         self._running = [0] * len(WEIGHTS)
         self._own = self._keep = self._claimed = self._returned = 0
@@ -24,16 +24,12 @@ class ConcurrencyLimiter(Limiter):
         self._used_at = 0.0
 
     def configure(self, limit: int, revision: int) -> None:
-        changed, self._limit, self._revision = limit != self._limit, limit, revision
+        changed, self.limit, self._revision = limit != self.limit, limit, revision
         if changed and not self._uplink.linked:
             self._use_share()
         elif changed and self._reported is not None:
             self._reported = []
             self._uplink.hurry(self)
-
-    @property
-    def limit(self) -> int:
-        return self._limit
 
     def has_room(self) -> bool:
         return self.used < self._own
@@ -58,7 +54,7 @@ class ConcurrencyLimiter(Limiter):
 
     def wait(self, call: Waiter) -> None:
         # Under steady overload the next tick is soon enough.
-        if not self.queue.sizes[call.priority] and self._own < self._limit:
+        if not self.queue.sizes[call.priority] and self._own < self.limit:
             self._uplink.hurry(self)
         self._touched = True
         self._uplink.active.add(self)
@@ -87,7 +83,7 @@ class ConcurrencyLimiter(Limiter):
         if news != self._reported or self._returned or self._claimed:
             request.slots.add(
                 key=self._key,
-                limit=self._limit,
+                limit=self.limit,
                 revision=self._revision,
                 claimed=self._claimed,
                 returned=self._returned,
@@ -107,7 +103,7 @@ class ConcurrencyLimiter(Limiter):
         return None
 
     def _use_share(self) -> None:
-        self._own = self._keep = max(1, self._limit // self._uplink.count_routers())
+        self._own = self._keep = max(1, self.limit // self._uplink.count_routers())
         self._serve()
 
     def _give_back(self) -> None:

@@ -9,7 +9,7 @@ from weakref import WeakValueDictionary
 import grpc
 
 from agentreach.transport import dial
-from agentreach.v1.governor_pb2 import BreakerState, GovernRequest, GovernResponse
+from agentreach.v1.governor_pb2 import GovernRequest, GovernResponse
 from agentreach.v1.governor_pb2_grpc import GovernorStub
 from agentreach.v1.store_pb2 import ServiceRecord
 from reach_common.policy.schema import CircuitBreaker, RateLimit
@@ -134,15 +134,12 @@ class Governor:
             if slots := self.slot_limits.get(grant.key):
                 slots.on_grant(grant)
         for state in response.breakers:
-            self._hear_breaker(state, now)
-
-    def _hear_breaker(self, state: BreakerState, now: float) -> None:
-        if state.open:
-            self._open[state.key] = now + state.wait_seconds
-        else:
-            self._open.pop(state.key, None)
-        if circuit := self.circuits.get(state.key):
-            circuit.on_state(state, now)
+            if state.open:
+                self._open[state.key] = now + state.wait_seconds
+            else:
+                self._open.pop(state.key, None)
+            if circuit := self.circuits.get(state.key):
+                circuit.on_state(state, now)
 
     def _set_linked(self, linked: bool) -> None:
         if linked:

@@ -24,8 +24,8 @@ class Limiter(ABC):
     def try_take(self, call: Waiter) -> bool:
         """Takes what the call needs, if it is there."""
 
-    @abstractmethod
-    def release(self, call: Waiter) -> None: ...
+    def release(self, call: Waiter) -> None:  # noqa: B027
+        pass
 
     def refund(self) -> None:  # noqa: B027
         pass

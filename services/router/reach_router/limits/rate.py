@@ -26,7 +26,7 @@ class RateLimiter(Limiter):
         super().__init__(room, name)
         self._uplink = uplink
         self._key = key
-        self._limit, self._revision = limit, 0
+        self.limit, self._revision = limit, 0
         self._tokens = self._spent = self._returned = self._refunded = self._low_water = 0
         self._wanting = self._asking = self._outdated = self._owes_debt = False
         self._dry_until = self._used_at = self._heard_at = 0.0
@@ -35,17 +35,13 @@ class RateLimiter(Limiter):
         self._share = Bucket(*self._share_size(), monotonic())
 
     def configure(self, limit: RateLimit, revision: int) -> None:
-        changed, self._limit, self._revision = limit != self._limit, limit, revision
+        changed, self.limit, self._revision = limit != self.limit, limit, revision
         if changed:
             # Tokens lent under a looser limit must not outlive it, nor must those on their way here.
             self._returned, self._tokens, self._dry_until = self._returned + self._tokens, 0, 0.0
             self._outdated = self._asking and not self._wanting
             self._uplink.hurry(self)
             self._want_more()
-
-    @property
-    def rate(self) -> float:
-        return self._limit.rate
 
     @property
     def is_dry(self) -> bool:
@@ -63,9 +59,6 @@ class RateLimiter(Limiter):
             self._ask()
         return True
 
-    def release(self, call: Waiter) -> None:
-        pass
-
     def refund(self) -> None:
         self._dry_until = 0.0
         if self._uplink.linked:
@@ -81,7 +74,7 @@ class RateLimiter(Limiter):
 
     def wait(self, call: Waiter) -> None:
         dry = monotonic() < self._ask_at
-        if dry and (not self._limit.wait or self._dry_until > call.deadline):
+        if dry and (not self.limit.wait or self._dry_until > call.deadline):
             call.shed(self._refusal())
         else:
             super().wait(call)
@@ -122,8 +115,8 @@ class RateLimiter(Limiter):
         if self._spent or returned or self._refunded or self._wanting or self._owes_debt:
             request.quotas.add(
                 key=self._key,
-                per_second=self._limit.rate,
-                burst=self._limit.capacity,
+                per_second=self.limit.rate,
+                burst=self.limit.capacity,
                 revision=self._revision,
                 spent=self._spent,
                 returned=returned,
@@ -169,7 +162,7 @@ class RateLimiter(Limiter):
             self._uplink.hurry(self)
 
     def _turn_away(self) -> None:
-        while self.queue.size and (not self._limit.wait or self.queue.peek().deadline < self._dry_until):
+        while self.queue.size and (not self.limit.wait or self.queue.peek().deadline < self._dry_until):
             self.queue.pop().shed(self._refusal())
 
     def _take_from_share(self) -> bool:
@@ -182,10 +175,10 @@ class RateLimiter(Limiter):
 
     def _share_size(self) -> tuple[float, float]:
         routers = self._uplink.count_routers()
-        return self._limit.rate / routers, max(1, self._limit.capacity / routers)
+        return self.limit.rate / routers, max(1, self.limit.capacity / routers)
 
     def _refusal(self) -> ReachError:
-        limit = self._limit
+        limit = self.limit
         rate = f"{limit.per_second:g} a second" if limit.per_second else f"{limit.per_minute:g} a minute"
         retry_after = max(self._dry_until - monotonic(), 0.001)
         return ReachError("RATE_LIMITED", f"{self.name} of {rate} is used up", retry_after=retry_after)

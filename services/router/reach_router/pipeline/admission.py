@@ -88,7 +88,7 @@ class Admission:
             call.target = self._target = target
             if self._picks and not self._limits:
                 self._limits = target.limits  # It had no instance before.
-            if self._endpoint is not None and not target.subset.serves(self._endpoint):
+            if self._endpoint is not None and target.subset.pool_of(self._endpoint) is None:
                 self._stop_waiting()
                 self.leave_instance()
             return True

@@ -76,12 +76,6 @@ class Attempts:
         result: asyncio.Future[Result] = asyncio.get_running_loop().create_future()
         return cls(call, admission, lambda value: None if result.done() else result.set_result(value)), result
 
-    @classmethod
-    def run(cls, call: Call, admission: Admission) -> "asyncio.Future[Result]":
-        attempts, result = cls.awaited(call, admission)
-        attempts.start(call.router.clock())
-        return result
-
     def start(self, now: float) -> None:
         self.call.target.route.budget.calls += 1  # type: ignore[union-attr]
         self._admission.enter(self._send, now)

@@ -4,6 +4,7 @@ import asyncio
 import functools
 import logging
 from collections.abc import Callable
+from dataclasses import dataclass
 from random import getrandbits
 from typing import Concatenate, ParamSpec, Protocol, TypeVar
 
@@ -21,13 +22,13 @@ from agentreach.v1.frame_pb2 import (
     Ran,
     State,
 )
+from agentreach.v1.ledger_pb2 import Question
 from agentreach.wire import exact_json, hops
 from agentreach.wire.payloads import JSON
 from reach_common.identity.principals import Principal
 from reach_common.wire.events import SPAN_STEM
 from reach_router import failures
 from reach_router.failures import Failure
-from reach_router.ledger.assignment import Assignment
 from reach_router.limits.limiter import Limiter
 from reach_router.pipeline.result import Result
 from reach_router.request import BLANK, Request
@@ -83,6 +84,23 @@ class Driver(Protocol):
     def start(self, call: "Call", head: bytes) -> None: ...
 
     def route(self, call: "Call", now: float) -> None: ...
+
+
+@dataclass(slots=True)
+class Assignment:
+    """What a call must know when it is one try at a task."""
+
+    id: str
+    # Replaces an idempotency key, which makes it safe to hand a write out twice.
+    key: str
+    expires_at: float
+    # Of the payload as the caller sent it.
+    fingerprint: bytes
+    payload_is_final: bool
+    # The ledger has said that no earlier try has run.
+    key_was_free: bool = False
+    # Set by the call if a person must decide first.
+    approval_request: Question | None = None
 
 
 class Call:

@@ -144,4 +144,6 @@ async def _drive(call: Call, work: Callable[[], Awaitable[Result]]) -> None:
 def _run(call: Call, stages: tuple[Stage, ...]) -> Awaitable[Result]:
     if stages:
         return stages[0].run(call, partial(_run, call, stages[1:]))
-    return Attempts.run(call, Admission(call))
+    attempts, result = Attempts.awaited(call, Admission(call))
+    attempts.start(call.router.clock())
+    return result

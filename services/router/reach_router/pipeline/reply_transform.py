@@ -7,8 +7,7 @@ from functools import partial
 
 from agentreach.errors import ReachError
 from agentreach.transport.framing import CHUNK_OVERHEAD, WINDOW
-from agentreach.v1.envelope_pb2 import Envelope
-from agentreach.v1.frame_pb2 import RAN_YES, Progress
+from agentreach.v1.frame_pb2 import RAN_YES
 from agentreach.wire import payloads
 from reach_router.adapters.base import Attempt
 from reach_router.failures import Failed, Failure, Fault
@@ -24,6 +23,7 @@ class ReplyTransform:
 
     def __init__(self, instance: Instance, map_reply: Sequence[str], attempt: Attempt) -> None:
         self.payload, self.idempotent = attempt.payload, attempt.idempotent
+        self.head, self.stamp, self.on_progress = attempt.head, attempt.stamp, attempt.on_progress
         self._rules, self._map_reply, self._attempt = instance.overrides.errors, map_reply, attempt
         self._chunks: deque[tuple[bytes, str]] = deque()
         self._finish_later: Callable[[], None] | None = None
@@ -32,15 +32,6 @@ class ReplyTransform:
         self._delivery = instance.adapter.deliver(self)
 
     # The adapter's side
-
-    def head(self) -> bytes:
-        return self._attempt.head()
-
-    def stamp(self, envelope: Envelope) -> None:
-        self._attempt.stamp(envelope)
-
-    def on_progress(self, progress: Progress) -> None:
-        self._attempt.on_progress(progress)
 
     def on_data(self, payload: bytes, content_type: str) -> None:
         if self._uncredited >= WINDOW:

@@ -55,7 +55,8 @@ class Instance:
         if not self.down:
             self.down = True
             if not self.gone:
-                log.warning("instance unreachable", extra={"agent": self.name, "endpoint": self._address()})
+                address = self.agent.endpoint.partition("?")[0]
+                log.warning("instance unreachable", extra={"agent": self.name, "endpoint": address})
                 self._probing = asyncio.create_task(self._probe_until_up())
 
     def mark_up(self) -> None:
@@ -88,6 +89,3 @@ class Instance:
             # A probe that cannot work must not keep the instance from its calls for good.
             log.exception("an adapter failed")
             return True
-
-    def _address(self) -> str:
-        return self.agent.endpoint.partition("?")[0]

@@ -56,9 +56,6 @@ class Subset:
     def pool_of(self, endpoint: Endpoint) -> Pool | None:
         return self._pools.get(endpoint)
 
-    def serves(self, endpoint: Endpoint) -> bool:
-        return endpoint in self._pools
-
     def has_identity(self, ref: str) -> bool:
         """Whether every instance has credentials of this name, so that the pick cannot matter."""
         return all(auth and ref in auth.named for auth in (each.instance.overrides.auth for each in self._pools))

@@ -81,10 +81,6 @@ class RoutingTable:
             self.seeds.discard(instance.seed)
             self._withdraw(instance)
 
-    def prune(self, now: float) -> None:
-        for catalog in self.catalogs.values():
-            catalog.prune(now)
-
     def _overrides(self, tenant: str, record: InstanceRecord) -> Overrides:
         agent = record.instance.agent
         if (overlay := self._cluster.policy(tenant).agents.get(agent.name)) is None:

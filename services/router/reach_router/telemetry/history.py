@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from reach_common.wire.events import Event
-from reach_router.failures import Failure, Fault
+from reach_router.failures import Failure
 from reach_router.request import Request
 from reach_router.routing.instance import Instance
 
@@ -15,14 +15,6 @@ _UNIX_TIME = r"[12]\d{9}(?:\d{3}){0,3}"
 _DATE_AND_TIME = r"20\d\d-?[01]\d-?[0-3]\d[T _-]?[0-2]\d:?[0-5]\d:?[0-5]\d\d{0,6}"
 # Not as part of a longer number or a random id.
 _TIMESTAMP = re.compile(rf"(?<![0-9a-fA-F])(?:{_UNIX_TIME}|{_DATE_AND_TIME})(?![0-9a-fA-F])")
-_WORDS = {
-    Fault.UNREACHABLE: "unreachable",
-    Fault.DECLINED: "declined",
-    Fault.THROTTLED: "throttled",
-    Fault.FAILED: "failed",
-    Fault.SILENT: "timed out",
-    Fault.LOST: "connection lost",
-}
 
 
 class PastAttempt(NamedTuple):
@@ -34,7 +26,7 @@ class PastAttempt(NamedTuple):
 
 
 def words_for(failure: Failure) -> str:
-    words = _WORDS.get(failure.fault, "")
+    words = failure.fault.value
     return f"{words} with {failure.status}" if words and failure.status else words
 
 

@@ -23,7 +23,7 @@ def metrics(routes: Iterable[Route], instances: Iterable[Instance]) -> Iterable[
                 limits.append((("concurrency", route.tenant, route.capability, ""), limit))
             elif isinstance(limit, RateLimiter):
                 rate = ("rate", route.tenant, route.capability, "")
-                size[rate] = limit.rate
+                size[rate] = limit.limit.rate
                 waiting[rate] += limit.queue.size
                 exhausted[rate] = exhausted[rate] or limit.is_dry
     limits += [(("instance", each.tenant, "", each.name), each.slots) for each in instances if each.slots]

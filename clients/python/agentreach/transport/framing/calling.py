@@ -4,14 +4,13 @@ import asyncio
 import contextlib
 import math
 from collections.abc import Awaitable, Callable
-from typing import Protocol, Self
+from typing import Protocol
 
 import grpc
 from google.protobuf.message import DecodeError
 
 from agentreach.errors import ReachError
-from agentreach.transport import dial
-from agentreach.transport.framing import MAX_BACKLOG, streams
+from agentreach.transport.framing import MAX_BACKLOG
 from agentreach.transport.framing.link import FramedLink
 from agentreach.transport.framing.streams import BROKEN, Stream
 from agentreach.v1.envelope_pb2 import Envelope
@@ -53,10 +52,6 @@ class CallingLink(FramedLink):
         self._last_accepted = math.inf
         self._settled = asyncio.Event()
         self.task = self._loop.create_task(self._run(connect))
-
-    @classmethod
-    def to(cls, address: str, method: str, metadata: dial.Metadata, peer: str) -> Self:
-        return cls(lambda: streams.connect(address, method, metadata, peer), f"{peer} at {address}")
 
     @property
     def load(self) -> int:

@@ -67,16 +67,7 @@ def options_of(protocol: str) -> type[Section] | None:
 
 
 def options_in(capability: Capability) -> Any:
-    return _with_integers(exact_json.loads(capability.options_json or "{}"))
-
-
-def _with_integers(value: Any) -> Any:
-    """JSON does not tell 10.0 from 10."""
-    if isinstance(value, dict):
-        return {key: _with_integers(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return list(map(_with_integers, value))
-    return int(value) if type(value) is float and value.is_integer() else value
+    return exact_json.with_integers(exact_json.loads(capability.options_json or "{}"))
 
 
 def _transport(protocol: str) -> str:

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import AfterValidator, Field
 
-from reach_common.policy.protocols.messages import MessageOptions
+from reach_common.policy.protocols.bodies import MessageOptions
 
 
 def _check_key(text: str) -> str:

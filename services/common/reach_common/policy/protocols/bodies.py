@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator
 
-from reach_common.policy.sections import Section
+from reach_common.policy.sections import Expression, Section
 
 _START = "A-Za-z_\u00c0-\u00d6\u00d8-\u00f6\u00f8-\u02ff\u0370-\u037d\u037f-\u1fff\u3001-\ud7ff"
 _XML_NAME = re.compile(f"[{_START}][{_START}0-9.-]*")
@@ -33,3 +33,9 @@ class BodyOptions(Section):
     """XML: the namespace of that element."""
     lists: list[Annotated[str, AfterValidator(_check_list)]] = []
     """XML: the elements of a reply that are always arrays, each as `Name` or `Parent/Name`."""
+
+
+class MessageOptions(BodyOptions):
+    # For every transport whose reply is one or more messages.
+    last: Expression | None = None
+    """Makes the reply a stream, which ends with the message for which this JMESPath gives `true`."""

@@ -7,7 +7,6 @@ from urllib.parse import quote_plus
 
 from agentreach.errors import ReachError
 from agentreach.transport.tls import Pem
-from agentreach.v1.frame_pb2 import RAN_NO
 from reach_common import dial
 from reach_common.identity.secrets import Secrets
 from reach_common.net.guard import Egress
@@ -68,8 +67,7 @@ class Credentials:
 
     def _identity(self, ref: str) -> Identity:
         if ref and ref not in self._auth.named:
-            message = f"auth_token_ref {ref!r:.60} names none of the target's credentials"
-            raise Failed(Failure(Fault.FINAL, message, "INVALID", RAN_NO))
+            raise Failed.invalid(f"auth_token_ref {ref!r:.60} names none of the target's credentials")
         return self._auth.named[ref] if ref else self._auth
 
     async def _access_token(self, ref: str, client: OAuth2) -> str:

@@ -52,7 +52,7 @@ class HttpApi:
             ("POST", "/v1/agents/{id}/drain", self._forward("Drain", registry_pb2.DrainRequest)),
             ("DELETE", "/v1/agents/{id}/drain", self._forward("Undrain", registry_pb2.UndrainRequest)),
             ("DELETE", "/v1/agents/{id}", self._forward("Deregister", registry_pb2.DeregisterRequest)),
-            ("POST", "/v1/tasks", self._submit),
+            ("POST", "/v1/tasks", functools.partial(self._send, as_task=True)),
             *TaskRoutes(self._router.ledger).table(),
             *event_routes(self._router.cluster),
             ("*", "/{rest:.*}", self._unknown),
@@ -101,12 +101,8 @@ class HttpApi:
         head, payload = http_requests.from_path(request, await http_transfers.read(request, MAX_PAYLOAD, _too_large))
         return await HttpCall(self._pipeline, caller, request, head, payload).respond()
 
-    async def _send(self, request: web.Request, caller: Principal) -> web.StreamResponse:
-        envelope, payload = await http_requests.from_document(request)
-        return await HttpCall(self._pipeline, caller, request, envelope.SerializeToString(), payload).respond()
-
-    async def _submit(self, request: web.Request, caller: Principal) -> web.StreamResponse:
-        envelope, payload = await http_requests.from_document(request, as_task=True)
+    async def _send(self, request: web.Request, caller: Principal, *, as_task: bool = False) -> web.StreamResponse:
+        envelope, payload = await http_requests.from_document(request, as_task=as_task)
         return await HttpCall(self._pipeline, caller, request, envelope.SerializeToString(), payload).respond()
 
     async def _route(self, request: web.Request, caller: Principal) -> web.StreamResponse:

@@ -2,7 +2,7 @@
 
 import contextlib
 import re
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from functools import lru_cache
 from typing import Any, TypeVar, cast
 
@@ -81,15 +81,13 @@ async def from_document(request: web.Request, *, as_task: bool = False) -> tuple
 
 async def message(request: web.Request, empty: M) -> M:
     """The body is a JSON object with the message's fields, or nothing."""
-    body = await _message_body(request)
-    with _reading_message():
+    async with _message_body(request) as body:
         return json_format.ParseDict(_json_object(body) if body.strip() else {}, empty)
 
 
 async def agent_description(request: web.Request) -> AgentDesc:
     """As `message`, but each schema and each capability's options become JSON text."""
-    body = await _message_body(request)
-    with _reading_message():
+    async with _message_body(request) as body:
         if not isinstance(fields := capability_json.as_value(body.removeprefix(_BOM).strip() or "{}"), dict):
             raise ValueError("expected a JSON object")
         for capability in listed if isinstance(listed := fields.get("capabilities"), list) else ():
@@ -99,16 +97,14 @@ async def agent_description(request: web.Request) -> AgentDesc:
         return json_format.ParseDict(fields, AgentDesc())
 
 
-async def _message_body(request: web.Request) -> bytes:
-    return await http_transfers.read(
+@contextlib.asynccontextmanager
+async def _message_body(request: web.Request) -> AsyncIterator[bytes]:
+    """Also turns the errors of reading it as a message into INVALID."""
+    body = await http_transfers.read(
         request, _MAX_MESSAGE_BYTES, lambda: ReachError("TOO_LARGE", "the body may take at most 1 MiB")
     )
-
-
-@contextlib.contextmanager
-def _reading_message() -> Iterator[None]:
     try:
-        yield
+        yield body
     except (json_format.ParseError, TypeError, ValueError, OverflowError) as error:
         raise ReachError("INVALID", f"the body is not valid: {' '.join(str(error).split()):.600}") from None
 

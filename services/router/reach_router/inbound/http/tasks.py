@@ -2,7 +2,6 @@
 
 import contextlib
 import secrets
-from collections.abc import Awaitable, Callable
 from typing import Any
 
 from aiohttp import web
@@ -15,7 +14,7 @@ from agentreach.wire.listings import approval_document, receipt_document, task_d
 from reach_common.identity.principals import Principal
 from reach_router.inbound.http import http_replies, http_requests, http_transfers
 from reach_router.inbound.http.http_replies import event, json_response
-from reach_router.inbound.http.http_requests import path_part
+from reach_router.inbound.http.http_requests import Handler, path_part
 from reach_router.ledger.link import LedgerLink
 
 
@@ -23,7 +22,7 @@ class TaskRoutes:
     def __init__(self, ledger: LedgerLink) -> None:
         self._ledger = ledger
 
-    def table(self) -> list[tuple[str, str, Callable[[web.Request, Principal], Awaitable[web.StreamResponse]]]]:
+    def table(self) -> list[tuple[str, str, Handler]]:
         return [
             ("GET", "/v1/tasks", self._list),
             ("GET", "/v1/tasks/{id}", self._get),
@@ -50,7 +49,7 @@ class TaskRoutes:
         wanted = wire.GetTaskRequest(id=path_part(request, "id"), wait_seconds=_number(request.query, "wait"))
         return json_response(task_document((await self._ask(request, "GetTask", wanted)).task))
 
-    def _change(self, method: str, message: Any) -> Callable[[web.Request, Principal], Awaitable[web.StreamResponse]]:
+    def _change(self, method: str, message: Any) -> Handler:
         async def change(request: web.Request, caller: Principal) -> web.StreamResponse:
             wanted = await http_requests.message(request, message())
             wanted.id = path_part(request, "id")
