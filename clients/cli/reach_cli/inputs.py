@@ -5,6 +5,11 @@ import sys
 from agentreach import ReachError
 
 
+class Mistake(Exception):
+    def __init__(self, line: int, problem: str, code: str = "INVALID") -> None:
+        self.line, self.problem, self.code = line, problem, code
+
+
 def name_of(path: str) -> str:
     return "stdin" if path == "-" else path
 

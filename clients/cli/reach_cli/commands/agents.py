@@ -22,23 +22,19 @@ def list_agents(connection: Connection, as_json: AsJson = False) -> None:
     from agentreach.wire.listings import listing_entry
 
     instances = connection.control.instances()
-    if as_json:
-        output.as_json({"agents": [listing_entry(instance) for instance in instances]})
-    elif not instances:
-        output.note("No agent is registered.")
-    else:
-        rows = (
-            (
-                each.agent.name,
-                each.agent.version,
-                each.instance_id,
-                "draining" if each.draining else "serving",
-                each.agent.endpoint,
-                ", ".join(capability.id for capability in each.agent.capabilities),
-            )
-            for each in instances
+    rows = (
+        (
+            each.agent.name,
+            each.agent.version,
+            each.instance_id,
+            "draining" if each.draining else "serving",
+            each.agent.endpoint,
+            ", ".join(capability.id for capability in each.agent.capabilities),
         )
-        output.table(("AGENT", "VERSION", "INSTANCE", "STATE", "ENDPOINT", "CAPABILITIES"), rows)
+        for each in instances
+    )
+    headings = "AGENT", "VERSION", "INSTANCE", "STATE", "ENDPOINT", "CAPABILITIES"
+    output.listing("agents", map(listing_entry, instances), headings, rows, as_json, "No agent is registered.")
 
 
 commands = listing_group("agents", "List the instances, or add a service as an agent.", list_agents)
@@ -90,8 +86,7 @@ def add(
     elif as_json:
         output.as_json(document)
     else:
-        for text in output.as_yaml(document).split("\n")[:-1]:
-            output.line(text)
+        output.lines(output.as_yaml(document))
 
 
 def _pair(option: str) -> tuple[str, str]:

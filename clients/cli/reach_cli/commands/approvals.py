@@ -30,11 +30,9 @@ def list_approvals(
     from agentreach.wire.listings import approval_document
 
     found = connection.ask_ledger("ListApprovals", closed=closed, limit=limit, before=before).approvals
-    if as_json:
-        output.as_json({"approvals": [approval_document(each) for each in found]})
-    else:
-        rows = ((each.token, each.source, each.capability, each.task_id, _standing(each)[1]) for each in found)
-        output.table(("ID", "FROM", "CAPABILITY", "TASK", "DECISION" if closed else "EXPIRES"), rows)
+    rows = ((each.token, each.source, each.capability, each.task_id, _standing(each)[1]) for each in found)
+    headings = "ID", "FROM", "CAPABILITY", "TASK", "DECISION" if closed else "EXPIRES"
+    output.listing("approvals", map(approval_document, found), headings, rows, as_json)
 
 
 approvals = listing_group("approvals", "List and decide the requests that need a person.", list_approvals)

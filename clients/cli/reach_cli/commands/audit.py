@@ -31,13 +31,10 @@ def audit(
         if "none is deployed" not in error.message:
             failure = ReachError(error.code, f"the records of approvals, tasks and keys are missing: {error.message}")
     records = sorted(records, key=lambda each: -each.at)[:limit]
-    if as_json:
-        output.as_json({"records": [to_dict(each) for each in records]})
-    else:
-        rows = (
-            (output.moment(each.at), each.actor, each.token_id, each.action, each.subject, each.detail)
-            for each in records
-        )
-        output.table(("WHEN", "WHO", "TOKEN", "ACTION", "SUBJECT", "DETAIL"), rows)
+    rows = (
+        (output.moment(each.at), each.actor, each.token_id, each.action, each.subject, each.detail) for each in records
+    )
+    headings = "WHEN", "WHO", "TOKEN", "ACTION", "SUBJECT", "DETAIL"
+    output.listing("records", map(to_dict, records), headings, rows, as_json)
     if failure is not None:
         raise failure

@@ -12,12 +12,12 @@ def demo() -> None:
 
     It runs the real services in a temporary folder, on free ports, and leaves nothing behind.
     """
-    from reach_cli.demo import tour
     from reach_cli.demo.shop import NotShown
+    from reach_cli.demo.steps import tour
     from reach_cli.dev.signals import run_until_signal
 
     try:
-        signal = run_until_signal(tour.run())
+        signal = run_until_signal(tour())
     except NotShown as failure:
         output.note(f"reach: the demo failed: expected {failure}")
         raise typer.Exit(1) from None

@@ -5,8 +5,8 @@ from typing import Annotated
 from typer import Exit, Option
 
 from reach_cli.app import AsJson, app
-from reach_cli.options import window
 from reach_cli.options.connection import Connection, connected
+from reach_cli.options.durations import Since, window_seconds
 from reach_cli.render import output
 
 
@@ -14,7 +14,7 @@ from reach_cli.render import output
 @connected
 def doctor(
     connection: Connection,
-    since: window.Since = "1h",
+    since: Since = "1h",
     strict: Annotated[bool, Option("--strict", help="Exit with 1 if there is a finding.")] = False,
     as_json: AsJson = False,
 ) -> None:
@@ -24,9 +24,9 @@ def doctor(
     from reach_cli.doctor import diagnose
     from reach_cli.render import layout
     from reach_cli.render.phrases import count, listed
-    from reach_cli.survey import surveying
+    from reach_cli.survey import model
 
-    survey = surveying.take(connection, window.seconds(since))
+    survey = model.take(connection, window_seconds(since))
     diagnosis = diagnose(survey)
     if as_json:
         output.as_json(dataclasses.asdict(diagnosis) | {"unobserved": survey.unobserved or None})

@@ -18,24 +18,18 @@ def drain(
     as_json: AsJson = False,
 ) -> None:
     """Send an instance or an agent no new calls, until --undo or until its process ends."""
-    (_undo if undo else _drain)(connection, target, as_json)
-
-
-def _undo(connection: Connection, target: str, as_json: bool) -> None:
-    instance_ids = connection.control.undrain(target)
-    if as_json:
-        output.as_json({"undrained": instance_ids})
-    elif not instance_ids:
-        output.note(f"{target} is not drained.")
-    else:
-        for instance_id in instance_ids:
-            output.line(f"Instance {instance_id} is no longer drained.")
-
-
-def _drain(connection: Connection, target: str, as_json: bool) -> None:
     from agentreach import ReachError
     from reach_cli.spelling import suggestion
 
+    if undo:
+        instance_ids = connection.control.undrain(target)
+        if as_json:
+            output.as_json({"undrained": instance_ids})
+        elif instance_ids:
+            output.lines("\n".join(f"Instance {id} is no longer drained." for id in instance_ids))
+        else:
+            output.note(f"{target} is not drained.")
+        return
     instances = connection.control.instances()
     chosen = [each for each in instances if target in (each.instance_id, each.agent.name)]
     if not chosen:

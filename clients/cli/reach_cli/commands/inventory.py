@@ -6,8 +6,8 @@ from typing import Annotated, Literal
 from typer import Option
 
 from reach_cli.app import AsJson, app
-from reach_cli.options import window
 from reach_cli.options.connection import Connection, connected
+from reach_cli.options.durations import Since, window_seconds
 from reach_cli.render import output
 
 _SPARE = ("TRIGGER", "IMPACT", "KIND", "PROTOCOL")
@@ -17,7 +17,7 @@ _SPARE = ("TRIGGER", "IMPACT", "KIND", "PROTOCOL")
 @connected
 def inventory(
     connection: Connection,
-    since: window.Since = "24h",
+    since: Since = "24h",
     format: Annotated[Literal["table", "markdown", "csv"], Option(help="CSV opens in Excel.")] = "table",
     as_json: AsJson = False,
 ) -> None:
@@ -25,10 +25,10 @@ def inventory(
     import dataclasses
 
     from reach_cli.render import layout, sheets
-    from reach_cli.survey import surveying
+    from reach_cli.survey import model
     from reach_cli.survey.inventory import InventoryRow, rows
 
-    survey = surveying.take(connection, window.seconds(since))
+    survey = model.take(connection, window_seconds(since))
     found = [dataclasses.asdict(row) for row in rows(survey)]
     names = [field.name for field in dataclasses.fields(InventoryRow)]
     cells = [["" if value is None else " ".join(str(value).split()) for value in row.values()] for row in found]

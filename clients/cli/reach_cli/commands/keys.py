@@ -15,14 +15,9 @@ def list_keys(connection: Connection, as_json: AsJson = False) -> None:
     """List the idempotency keys of writes that may or may not have run."""
     from agentreach.wire.listings import to_dict
 
-    found = connection.ask_ledger("ListKeys")
-    if as_json:
-        output.as_json(to_dict(found))
-    else:
-        rows = (
-            (each.id, each.key, each.source, each.capability, output.moment(each.claimed_at)) for each in found.keys
-        )
-        output.table(("ID", "KEY", "FROM", "CAPABILITY", "CLAIMED"), rows)
+    found = connection.ask_ledger("ListKeys").keys
+    rows = ((each.id, each.key, each.source, each.capability, output.moment(each.claimed_at)) for each in found)
+    output.listing("keys", map(to_dict, found), ("ID", "KEY", "FROM", "CAPABILITY", "CLAIMED"), rows, as_json)
 
 
 keys = listing_group("keys", "List and settle writes whose outcome is unknown.", list_keys)

@@ -14,22 +14,20 @@ def list_messages(connection: Connection, as_json: AsJson = False) -> None:
     """List the callbacks and chat messages that have not been acknowledged."""
     from agentreach.wire.listings import to_dict
 
-    found = connection.ask_ledger("ListMessages")
-    if as_json:
-        output.as_json(to_dict(found))
-    else:
-        rows = (
-            (
-                each.id,
-                each.destination,
-                each.task_id,
-                "given up" if each.failed else "trying",
-                str(each.attempts),
-                each.last_error,
-            )
-            for each in found.messages
+    found = connection.ask_ledger("ListMessages").messages
+    rows = (
+        (
+            each.id,
+            each.destination,
+            each.task_id,
+            "given up" if each.failed else "trying",
+            str(each.attempts),
+            each.last_error,
         )
-        output.table(("ID", "TO", "TASK", "STATE", "ATTEMPTS", "LAST ERROR"), rows)
+        for each in found
+    )
+    headings = "ID", "TO", "TASK", "STATE", "ATTEMPTS", "LAST ERROR"
+    output.listing("messages", map(to_dict, found), headings, rows, as_json)
 
 
 messages = listing_group("messages", "List and resend undelivered callbacks and chat messages.", list_messages)

@@ -47,14 +47,11 @@ def history(connection: Connection, as_json: AsJson = False) -> None:
     from agentreach.wire.listings import to_dict
 
     revisions = connection.control.policy_history()
-    if as_json:
-        # Protobuf's JSON would quote the number.
-        output.as_json({"revisions": [to_dict(each) | {"revision": each.revision} for each in revisions]})
-    elif not revisions:
-        output.note("No policy has been applied.")
-    else:
-        rows = ((str(each.revision), output.moment(each.applied_at), each.author, each.summary) for each in revisions)
-        output.table(("REVISION", "APPLIED", "BY", "CHANGES"), rows)
+    # Protobuf's JSON would quote the number.
+    documents = (to_dict(each) | {"revision": each.revision} for each in revisions)
+    rows = ((str(each.revision), output.moment(each.applied_at), each.author, each.summary) for each in revisions)
+    headings = "REVISION", "APPLIED", "BY", "CHANGES"
+    output.listing("revisions", documents, headings, rows, as_json, "No policy has been applied.")
 
 
 @policy.command()

@@ -78,24 +78,20 @@ def status(
         if not (rollouts := [each for each in rollouts if each.capability == id]):
             raise ReachError("NOT_FOUND", f"there is no rollout of {capability!r}{hint}")
     entries = [_entry(each) for each in rollouts]
-    if as_json:
-        output.as_json({"rollouts": entries})
-    elif not entries:
-        output.note("There is no rollout.")
-    else:
-        rows = (
-            (
-                each["capability"],
-                each["version"],
-                each["state"],
-                f"{each['percentage']:g}%",
-                ",".join(map(str, each["steps"])),
-                output.moment(each["changed_at"]),
-                each["reason"],
-            )
-            for each in entries
+    rows = (
+        (
+            each["capability"],
+            each["version"],
+            each["state"],
+            f"{each['percentage']:g}%",
+            ",".join(map(str, each["steps"])),
+            output.moment(each["changed_at"]),
+            each["reason"],
         )
-        output.table(("CAPABILITY", "TO", "STATE", "SHARE", "STEPS", "CHANGED", "WHY"), rows)
+        for each in entries
+    )
+    headings = "CAPABILITY", "TO", "STATE", "SHARE", "STEPS", "CHANGED", "WHY"
+    output.listing("rollouts", entries, headings, rows, as_json, "There is no rollout.")
 
 
 @rollout.command()

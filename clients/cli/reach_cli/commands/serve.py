@@ -1,7 +1,6 @@
 """`reach serve`."""
 
 import importlib
-from collections.abc import Callable
 
 import typer
 
@@ -21,14 +20,11 @@ _SERVICES = {
 serve = group("serve", "Run one service in the foreground.")
 
 
-def _runner(service: str) -> Callable[[typer.Context], None]:
-    def run(context: typer.Context) -> None:
-        importlib.import_module(f"reach_{service}.__main__").main(context.args)
-
-    return run
+def _run(context: typer.Context) -> None:
+    importlib.import_module(f"reach_{context.info_name}.__main__").main(context.args)
 
 
 # Each service parses its own flags, --help among them.
 _PASS_THROUGH = {"allow_extra_args": True, "ignore_unknown_options": True}
 for _service, _job in _SERVICES.items():
-    serve.command(_service, help=_job, add_help_option=False, context_settings=_PASS_THROUGH)(_runner(_service))
+    serve.command(_service, help=_job, add_help_option=False, context_settings=_PASS_THROUGH)(_run)

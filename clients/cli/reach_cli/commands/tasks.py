@@ -34,14 +34,12 @@ def list_tasks(
     if (wanted := states.get(state.lower().replace("-", "_"))) is None and state:
         raise BadParameter(f"--state must be one of {', '.join(states)}")
     found = connection.ask_ledger("ListTasks", state=wanted, limit=limit, before=before).tasks
-    if as_json:
-        output.as_json({"tasks": [task_document(each, with_reply=False) for each in found]})
-    else:
-        rows = (
-            (each.id, state_name(each.state), each.source, each.capability, output.moment(each.created_at), _note(each))
-            for each in found
-        )
-        output.table(("ID", "STATE", "FROM", "CAPABILITY", "CREATED", "NOTE"), rows)
+    rows = (
+        (each.id, state_name(each.state), each.source, each.capability, output.moment(each.created_at), _note(each))
+        for each in found
+    )
+    headings = "ID", "STATE", "FROM", "CAPABILITY", "CREATED", "NOTE"
+    output.listing("tasks", (task_document(each, with_reply=False) for each in found), headings, rows, as_json)
 
 
 tasks = listing_group("tasks", "List, submit and follow background tasks.", list_tasks)

@@ -72,21 +72,19 @@ def list_tokens(connection: Connection, as_json: AsJson = False) -> None:
     from agentreach.wire.listings import to_dict
 
     tokens = connection.control.tokens()
-    if as_json:
-        output.as_json({"tokens": [to_dict(each) for each in tokens]})
-    else:
-        rows = (
-            (
-                each.id,
-                each.principal.name,
-                each.principal.tenant,
-                *map(", ".join, (each.principal.call, each.principal.offer, each.principal.roles)),
-                output.moment(each.created_at),
-                _expiry(each.expires_at),
-            )
-            for each in tokens
+    rows = (
+        (
+            each.id,
+            each.principal.name,
+            each.principal.tenant,
+            *map(", ".join, (each.principal.call, each.principal.offer, each.principal.roles)),
+            output.moment(each.created_at),
+            _expiry(each.expires_at),
         )
-        output.table(("ID", "AGENT", "TENANT", "CALL", "OFFER", "ROLES", "CREATED", "EXPIRES"), rows)
+        for each in tokens
+    )
+    headings = "ID", "AGENT", "TENANT", "CALL", "OFFER", "ROLES", "CREATED", "EXPIRES"
+    output.listing("tokens", map(to_dict, tokens), headings, rows, as_json)
 
 
 @token.command()

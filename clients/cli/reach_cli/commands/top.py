@@ -8,18 +8,16 @@ from typing import Annotated
 from typer import Option
 
 from reach_cli.app import AsJson, app
-from reach_cli.options import window
 from reach_cli.options.connection import Connection, connected
+from reach_cli.options.durations import Since, window_seconds
 from reach_cli.render import output
-
-_REDRAW_SECONDS = 1.0
 
 
 @app.command()
 @connected
 def top(
     connection: Connection,
-    since: window.Since = "1m",
+    since: Since = "1m",
     once: Annotated[bool, Option("--once", help="Print once and leave, as in a pipe or with --json.")] = False,
     as_json: AsJson = False,
 ) -> None:
@@ -28,7 +26,7 @@ def top(
     from reach_cli.render import layout
     from reach_cli.render.top import Reading, follow, screen
 
-    seconds = window.seconds(since)
+    seconds = window_seconds(since)
 
     def read() -> Reading:
         return connection.events.traffic(seconds), connection.events.in_flight()
@@ -42,4 +40,4 @@ def top(
         # It has taken over the terminal, so Ctrl-C must work even if a script started it with SIGINT ignored.
         signal.signal(signal.SIGINT, signal.default_int_handler)
         with contextlib.suppress(KeyboardInterrupt):
-            follow(read, _REDRAW_SECONDS)
+            follow(read)

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, BadParameter, Option
 
 from reach_cli.app import AsJson, app
-from reach_cli.options import window
 from reach_cli.options.connection import Connection, connected
+from reach_cli.options.durations import Since, window_seconds
 from reach_cli.render import output
 
 if TYPE_CHECKING:
@@ -30,7 +30,7 @@ def trace(
         float | None, Option(metavar="SECONDS", min=0, help="Calls that took this long, failed or not.")
     ] = None,
     every: Annotated[bool, Option("--all", help="Also calls that did not fail.")] = False,
-    since: window.Since = "1h",
+    since: Since = "1h",
     limit: Annotated[int, Option(metavar="N", min=1, max=500, help="List at most this many.")] = 20,
     as_json: AsJson = False,
 ) -> None:
@@ -41,7 +41,7 @@ def trace(
     from agentreach.events import document
     from reach_cli.render import traces
 
-    seconds = window.seconds(since)
+    seconds = window_seconds(since)
     if id is not None:
         if source or capability or agent or code or every or slow is not None:
             raise BadParameter("give either an ID or filters")

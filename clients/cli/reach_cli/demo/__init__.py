@@ -1,1 +1,1 @@
-"""`reach demo`: `shop` is the running example, `steps` what is shown on it, and `tour` their order."""
+"""`reach demo`: `shop` is the running example, and `steps` what is shown on it."""

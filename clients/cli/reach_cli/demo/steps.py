@@ -1,16 +1,43 @@
 """What the demo shows. A step's docstring is its heading; it prints what came back, then checks it."""
 
 import asyncio
+import contextlib
+import importlib.util
 import json
 from collections import Counter
-from collections.abc import Awaitable, Callable
 from time import monotonic
 from typing import Any
 
+from agentreach import ReachError
+from agentreach.events import Events
+from agentreach.testing import Stack
+from agentreach.v1.events_pb2 import TraceResponse
 from reach_cli.demo.refund import refund
-from reach_cli.demo.shop import MAX_WAIT_SECONDS, ORDER, Shop, expect, say
+from reach_cli.demo.shop import EXAMPLES, MAX_WAIT_SECONDS, ORDER, Shop, expect, say
+from reach_cli.render import output, traces
 
 _ORDERS = 200
+
+
+async def tour() -> None:
+    """Starts the stack, takes the steps in turn, and stops it all."""
+    started = monotonic()
+    observed = bool(importlib.util.find_spec("chdb"))
+    steps = [cast, call, stream, split, crash, breaker, refund, *([failure] if observed else [])]
+    observer = ", the observer" if observed else ""
+    output.line(f"Starting etcd, the registry, the governor, the ledger{observer} and a router.")
+    async with Stack(observers=int(observed)) as stack:
+        token = await stack.create_token("storefront", call=["place-order", "track-order", "refund"])
+        async with stack.client(token) as client:
+            shop = Shop(stack, client)
+            for number, step in enumerate(steps, 1):
+                output.line()
+                output.line(f"{number}. {step.__doc__}", "bold")
+                await step(shop)
+    output.line()
+    output.line(f"All {len(steps)} steps passed in {monotonic() - started:.0f} s. Everything has stopped.", "green")
+    output.line(f"The agents and their policy are in {EXAMPLES}")
+    output.line("Run `reach dev` to try your own.")
 
 
 async def cast(shop: Shop) -> None:
@@ -87,7 +114,24 @@ async def breaker(shop: Shop) -> None:
     await _order_until(shop, "confirmed by v1")
 
 
-STEPS: list[Callable[[Shop], Awaitable[None]]] = [cast, call, stream, split, crash, breaker, refund]
+async def failure(shop: Shop) -> None:
+    """Finding a failure: v1 loses its data again, and the order's trace names the hop"""
+    await shop.split(v1=100, v2=0)
+    shop.stock_file.unlink()
+    reply = await shop.client.call("place-order", ORDER)
+    say(f"the storefront sees only: {reply.payload['status']}")
+    say(f"$ reach trace {reply.trace_id}")
+    found = TraceResponse()
+    with Events(context=shop.stack.context) as events:
+        async with asyncio.timeout(MAX_WAIT_SECONDS):
+            while sum(not hop.state for hop in found.hops) < 2:
+                await asyncio.sleep(0.1)
+                with contextlib.suppress(ReachError):
+                    found = await asyncio.to_thread(events.trace, reply.trace_id)
+    output.line()
+    traces.draw(found)
+    at_fault = [hop.call.capability for hop in found.hops if hop.at_fault]
+    expect(at_fault == ["check-inventory"], "the trace to name check-inventory")
 
 
 async def _order_until(shop: Shop, outcome: str) -> Counter[str]:

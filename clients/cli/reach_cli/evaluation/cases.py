@@ -35,16 +35,11 @@ def load(path: str) -> list[Case]:
         cases = [_case(line, record) for line, record in records]
     except UnicodeError as error:
         raise ReachError("INVALID", f"{name}: save it as UTF-8: {error}") from None
-    except _Mistake as mistake:
-        raise ReachError("INVALID", f"{name}:{mistake}") from None
+    except inputs.Mistake as mistake:
+        raise ReachError("INVALID", f"{name}:{mistake.line}: {mistake.problem}") from None
     if not cases:
         raise ReachError("INVALID", f"{name} holds no request")
     return cases
-
-
-class _Mistake(Exception):
-    def __init__(self, line: int, problem: str) -> None:
-        super().__init__(f"{line}: {problem}")
 
 
 def _json_records(text: str) -> Iterator[tuple[int, object]]:
@@ -53,7 +48,7 @@ def _json_records(text: str) -> Iterator[tuple[int, object]]:
             try:
                 yield line, json.loads(content, strict=False)
             except (ValueError, RecursionError):
-                raise _Mistake(line, "expected one JSON object a line, or a file named *.csv") from None
+                raise inputs.Mistake(line, "expected one JSON object a line, or a file named *.csv") from None
 
 
 def _csv_records(text: str) -> Iterator[tuple[int, object]]:
@@ -64,22 +59,22 @@ def _csv_records(text: str) -> Iterator[tuple[int, object]]:
     try:
         headings = [heading.strip().lower() for heading in next(filled, [])]
         if headings and "text" not in headings:
-            raise _Mistake(rows.line_num, "the first row must name the columns: text, and agent or capability")
+            raise inputs.Mistake(rows.line_num, "the first row must name the columns: text, and agent or capability")
         for row in filled:
             if len(row) != len(headings):
-                raise _Mistake(rows.line_num, f"expected {len(headings)} cells, not {len(row)}")
+                raise inputs.Mistake(rows.line_num, f"expected {len(headings)} cells, not {len(row)}")
             yield rows.line_num, dict(zip(headings, row, strict=True))
     except csv.Error as error:
-        raise _Mistake(rows.line_num, str(error)) from None
+        raise inputs.Mistake(rows.line_num, str(error)) from None
 
 
 def _case(line: int, record: object) -> Case:
     if not isinstance(record, dict) or not isinstance(text := record.get("text"), str) or not text.strip():
-        raise _Mistake(line, "expected a request with a `text`")
+        raise inputs.Mistake(line, "expected a request with a `text`")
     if not any(key in record for key in _ANSWERS):
-        raise _Mistake(line, "give the right `agent` or `capability`; null or an empty cell if none is right")
+        raise inputs.Mistake(line, "give the right `agent` or `capability`; null or an empty cell if none is right")
     if not all(isinstance(record.get(key), str | None) for key in _ANSWERS):
-        raise _Mistake(line, "`agent` and `capability` must be text or null")
+        raise inputs.Mistake(line, "`agent` and `capability` must be text or null")
     agent, capability = ((record.get(key) or "").strip() for key in _ANSWERS)
     # JSON can carry half of a surrogate pair, and protobuf cannot.
     return Case(line, text.encode(errors="replace").decode(), agent, capability)

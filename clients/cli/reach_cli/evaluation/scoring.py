@@ -23,15 +23,10 @@ class Prediction:
 
     @property
     def leader_is_right(self) -> bool:
-        leading = (each for each in self.candidates if each.capability == self.candidates[0].capability)
-        return any(map(self.fits, leading))
-
-    def fits(self, candidate: Candidate) -> bool:
         case = self.case
-        return (
-            bool(case.expected)
-            and case.agent in ("", candidate.agent)
-            and case.capability in ("", candidate.capability)
+        leading = (each for each in self.candidates if each.capability == self.candidates[0].capability)
+        return bool(case.expected) and any(
+            case.agent in ("", each.agent) and case.capability in ("", each.capability) for each in leading
         )
 
     def outcome(self, threshold: float | None = None) -> str:

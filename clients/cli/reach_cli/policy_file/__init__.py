@@ -10,16 +10,15 @@ from reach_cli import inputs
 from reach_cli.policy_file import syntax
 from reach_cli.policy_file.reading import Reading
 from reach_cli.policy_file.shapes import Shape, file_schema
-from reach_cli.policy_file.syntax import MAX_BYTES, Mistake
 from reach_common.policy.schema import Policy
 
 
 def load(path: str) -> dict[str, Any]:
     """The valid policy document in a file, or on stdin for `-`. Raises ReachError."""
-    data = inputs.read(path, MAX_BYTES)
+    data = inputs.read(path, syntax.MAX_BYTES)
     try:
         return _document(data)
-    except Mistake as mistake:
+    except inputs.Mistake as mistake:
         raise ReachError(mistake.code, f"{inputs.name_of(path)}:{mistake.line}: {mistake.problem}") from None
     except RecursionError:
         problem = "it is nested too deeply, or an alias contains itself"

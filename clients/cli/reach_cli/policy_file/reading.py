@@ -8,8 +8,9 @@ from pydantic_core import ErrorDetails
 from ruamel.yaml.nodes import MappingNode, Node, SequenceNode
 
 from agentreach.wire.exact_json import ExactFloat
+from reach_cli.inputs import Mistake
 from reach_cli.policy_file.shapes import IGNORED_KEYS, Shape
-from reach_cli.policy_file.syntax import Mistake, kind_of, line_of, pairs_of, text_of
+from reach_cli.policy_file.syntax import kind_of, line_of, pairs_of, text_of
 from reach_cli.spelling import suggestion
 
 Path = tuple[str | int, ...]

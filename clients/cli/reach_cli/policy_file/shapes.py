@@ -28,26 +28,14 @@ class Shape:
         self._root = root
         self._branches = [branch for schema in schemas or [root] for branch in self._flatten(schema)]
         self._children: dict[str | None, Shape | None] = {}
-
-    @cached_property
-    def types(self) -> set[str]:
-        """JSON's names of the types it allows. `any` stands for a place that the schema leaves open."""
-        return {branch.get("type", "any") for branch in self._branches}
-
-    @cached_property
-    def free_text(self) -> bool:
-        return any(
+        # JSON's names of the types it allows. `any` stands for a place that the schema leaves open.
+        self.types: set[str] = {branch.get("type", "any") for branch in self._branches}
+        self.free_text = any(
             branch.get("type") == "string" and not {"const", "pattern"} & branch.keys() for branch in self._branches
         )
-
-    @cached_property
-    def words(self) -> list[str]:
-        """The fixed texts that it allows."""
-        return [branch["const"] for branch in self._branches if isinstance(branch.get("const"), str)]
-
-    @cached_property
-    def fields(self) -> list[str]:
-        return [name for branch in self._branches for name in branch.get("properties", ())]
+        # The fixed texts that it allows.
+        self.words: list[str] = [branch["const"] for branch in self._branches if isinstance(branch.get("const"), str)]
+        self.fields: list[str] = [name for branch in self._branches for name in branch.get("properties", ())]
 
     @cached_property
     def item(self) -> "Shape":

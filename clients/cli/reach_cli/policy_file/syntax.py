@@ -8,6 +8,8 @@ from ruamel.yaml.error import MarkedYAMLError
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode
 from ruamel.yaml.reader import ReaderError
 
+from reach_cli.inputs import Mistake
+
 MAX_BYTES = 8 * 1024 * 1024
 _KINDS = {"str", "int", "float", "bool", "null", "timestamp", "map", "seq", "merge", "value"}
 _CAUSES = {
@@ -20,11 +22,6 @@ _CAUSES = {
 }
 
 Pairs = dict[str, tuple[Node, Node]]
-
-
-class Mistake(Exception):
-    def __init__(self, line: int, problem: str, code: str = "INVALID") -> None:
-        self.line, self.problem, self.code = line, problem, code
 
 
 def parse(data: bytes) -> Node | None:

@@ -1,6 +1,7 @@
 """All that commands print. Text from users and agents stays text: no markup, no terminal escapes."""
 
 import base64
+import io
 import re
 import sys
 import time
@@ -10,6 +11,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from agentreach.v1.tasks_pb2 import Receipt
 
+Rows = Iterable[Sequence[str]]
 _CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
@@ -60,13 +62,11 @@ def facts(*pairs: tuple[str, str]) -> None:
 
 
 def as_yaml(value: object) -> str:
-    from io import StringIO
-
     from ruamel.yaml import YAML
 
     from agentreach.wire.exact_json import ExactFloat
 
-    yaml, text = YAML(typ="safe", pure=True), StringIO()
+    yaml, text = YAML(typ="safe", pure=True), io.StringIO()
     yaml.default_flow_style, yaml.width = False, sys.maxsize
     yaml.representer.sort_base_mapping_type_on_output = False
     yaml.representer.add_representer(
@@ -77,7 +77,7 @@ def as_yaml(value: object) -> str:
     return text.getvalue()
 
 
-def table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+def table(headings: Sequence[str], rows: Rows) -> None:
     from rich.console import Console
     from rich.table import Column, Table
     from rich.text import Text
@@ -89,8 +89,20 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     Console(width=None if sys.stdout.isatty() else 1_000_000).print(grid)
 
 
-def moment(unix_time: float) -> str:
-    return time.strftime("%Y-%m-%d %H:%M", time.localtime(unix_time))
+def listing(
+    name: str, documents: Iterable[object], headings: Sequence[str], rows: Rows, for_scripts: bool, empty: str = ""
+) -> None:
+    """A table, or for scripts the documents under `name`. `empty` is said in place of a table without rows."""
+    if for_scripts:
+        as_json({name: list(documents)})
+    elif (rows := list(rows)) or not empty:
+        table(headings, rows)
+    else:
+        note(empty)
+
+
+def moment(unix_time: float, *, seconds: bool = False) -> str:
+    return time.strftime("%Y-%m-%d %H:%M:%S" if seconds else "%Y-%m-%d %H:%M", time.localtime(unix_time))
 
 
 def decision(receipt: "Receipt") -> str:

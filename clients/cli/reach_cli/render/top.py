@@ -25,6 +25,7 @@ _OPEN = Columns(("AGE", "STATE", "SOURCE", "CAPABILITY", "AGENT", "TRACE"), figu
 # Titles, headings, gaps and the notes of what is cut.
 _FRAME_LINES = 9
 _OLD_SECONDS = 10
+_REDRAW_SECONDS = 1.0
 
 
 def screen(reading: Reading, height: int | None = None) -> Iterator[Text]:
@@ -47,7 +48,7 @@ def screen(reading: Reading, height: int | None = None) -> Iterator[Text]:
     yield from _rest(in_flight.total - len(calls))
 
 
-def follow(read: Callable[[], Reading], interval: float) -> None:
+def follow(read: Callable[[], Reading]) -> None:
     """Redraws until Ctrl-C. It outlasts an outage, since that is when it is wanted."""
     console, reading = Console(), read()
     status = Text()
@@ -56,7 +57,7 @@ def follow(read: Callable[[], Reading], interval: float) -> None:
             heading = status or Text(f"{time.strftime('%X')}  `reach trace TRACE` draws a call. Ctrl-C quits.", "dim")
             lines = heading, Text(), *screen(reading, console.height)
             live.update(Text("\n", no_wrap=True, overflow="ellipsis").join(lines), refresh=True)
-            time.sleep(interval)
+            time.sleep(_REDRAW_SECONDS)
             try:
                 reading, status = read(), Text()
             except ReachError as error:

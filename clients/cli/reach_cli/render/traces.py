@@ -1,7 +1,6 @@
 """Draws a trace as a tree of hops on one time line, and says where its failure began."""
 
 import itertools
-import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
@@ -23,7 +22,8 @@ def draw(trace: TraceResponse) -> None:
     hops = trace.hops
     start = min(hop.call.started_at for hop in hops)
     span = max(hop.call.started_at + hop.call.seconds for hop in hops) - start
-    output.line(f"Trace {trace.trace_id}  {_moment(start)}  {count(len(hops), 'hop')} in {duration(span)}", "bold")
+    began = output.moment(start, seconds=True)
+    output.line(f"Trace {trace.trace_id}  {began}  {count(len(hops), 'hop')} in {duration(span)}", "bold")
     output.line()
     rows = [
         (
@@ -48,7 +48,7 @@ def draw(trace: TraceResponse) -> None:
 def list_calls(calls: Sequence[CallEvent]) -> None:
     rows = (
         (
-            _moment(call.started_at)[5:],
+            output.moment(call.started_at, seconds=True)[5:],
             call.source,
             _name(call),
             call.agent,
@@ -112,7 +112,3 @@ def _name(call: CallEvent) -> str:
 
 def _result(call: CallEvent) -> str:
     return words(call.code, times(call.attempts), "(fallback)" if call.degraded else "")
-
-
-def _moment(unix_time: float) -> str:
-    return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(unix_time))

@@ -1,16 +1,18 @@
-"""All that `reach inventory` and `reach doctor` know of a tenant, as plain data."""
+"""All that `reach inventory` and `reach doctor` know of a tenant."""
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
 
+from agentreach import ReachError
 from agentreach.v1.agent_pb2 import AgentDesc, Capability
 from agentreach.v1.events_pb2 import Flow
 from agentreach.v1.observer_pb2 import OpenCall
 from agentreach.v1.registry_pb2 import Instance
 from agentreach.v1.rollout_pb2 import Rollout
+from reach_cli.options.connection import Connection
 from reach_common.policy.schema import CapabilityPolicy, Policy
 
 _NO_RULES = CapabilityPolicy()
@@ -69,3 +71,17 @@ class Survey:
             if rules.forward_to:
                 found[self.policy.chain(id)[-1]].append(id)
         return dict(found)
+
+
+def take(connection: Connection, seconds: float) -> Survey:
+    """Asks the registry and the observer. Without an observer it makes do with the registry."""
+    control = connection.control
+    listed = Survey(control.instances(), Policy.model_validate(control.policy()[1]), control.rollouts())
+    try:
+        traffic, in_flight = connection.events.traffic(seconds), connection.events.in_flight()
+    except ReachError as error:
+        # INVALID: the address of no router is known.
+        if error.code not in ("UNAVAILABLE", "INVALID"):
+            raise
+        return replace(listed, unobserved=error.message)
+    return replace(listed, flows=traffic.flows, seconds=seconds, open_calls=in_flight.calls, open_total=in_flight.total)
