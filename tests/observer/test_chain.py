@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from agentreach.v1.events_pb2 import CallEvent, Hop
 from agentreach.v1.observer_pb2 import RecordRequest
-from reach_observer import chain, periods
+from reach_observer import chain, queries
 from reach_observer.open_calls import OpenCalls
 
 
@@ -72,7 +72,7 @@ def test_every_call_is_drawn_once_whatever_parents_callers_claim(claims):
 
 @given(st.integers(0, 10**5), st.integers(1, 60480))
 def test_periods_cover_a_window_exactly(start, length):
-    covering = periods.cover(start * 10, (start + length) * 10, is_latest=False)
+    covering = queries.cover(start * 10, (start + length) * 10, is_latest=False)
     assert [at for _, at in covering] + [(start + length) * 10] == [start * 10] + [at + step for step, at in covering]
     assert len(covering) < 220
 

@@ -31,7 +31,6 @@ class Settings(HostSettings):
 async def assemble(embedder: host.Host[Settings]) -> None:
     from reach_embedder.api import application
     from reach_embedder.model import DEFAULT_MODEL, Model
-    from reach_embedder.transformer import ModelError
 
     settings, serving = embedder.settings, asyncio.Event()
     key = settings.embeddings_key.get_secret_value().encode()
@@ -46,10 +45,7 @@ async def assemble(embedder: host.Host[Settings]) -> None:
 
     async def load_and_serve() -> None:
         name = settings.embeddings_model or DEFAULT_MODEL
-        try:
-            model = await host.in_daemon_thread(lambda: Model(name, threads=settings.threads))
-        except ModelError as error:
-            raise OSError(str(error)) from None
+        model = await host.in_daemon_thread(lambda: Model(name, threads=settings.threads))
         api = application(model)
         api.middlewares.append(check_key)
         await embedder.serve_http(api, settings.listen)

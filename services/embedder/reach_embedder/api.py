@@ -31,7 +31,9 @@ def application(model: Model) -> web.Application:
     async def embeddings(request: web.Request) -> web.Response:
         try:
             body = await _read(request)
-            texts, encoding = _texts(body), _encoding(body)
+            texts, encoding = _texts(body), body.get("encoding_format") or "float"
+            if encoding not in ("float", "base64"):
+                raise _Refusal('encoding_format must be "float" or "base64"', "encoding_format")
             if body.get("dimensions") not in (None, model.dimensions):
                 raise _Refusal(f"this model gives {model.dimensions} dimensions only", "dimensions")
         except _Refusal as refusal:
@@ -85,13 +87,6 @@ def _texts(body: dict[str, Any]) -> list[str]:
             raise _Refusal(f"input[{index}] must have 1 to {MAX_CHARACTERS} characters, not {len(text)}", "input")
     # JSON can carry half of a surrogate pair, as when a client cuts an emoji, and tokenizers refuse that.
     return [text.encode(errors="replace").decode() for text in texts]
-
-
-def _encoding(body: dict[str, Any]) -> str:
-    encoding = body.get("encoding_format") or "float"
-    if encoding not in ("float", "base64"):
-        raise _Refusal('encoding_format must be "float" or "base64"', "encoding_format")
-    return str(encoding)
 
 
 def _entry(index: int, embedding: Embedding, encoding: str) -> str:

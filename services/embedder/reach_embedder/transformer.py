@@ -18,7 +18,7 @@ _FILES = ("config.json", "modules.json", "sentence_bert_config.json", _POOLING, 
 _STAGES = {"Transformer", "Pooling", "Normalize"}
 
 
-class ModelError(Exception):
+class ModelError(OSError):
     """The model could not be fetched, or is of a kind that cannot run here."""
 
 

@@ -12,19 +12,37 @@ from mcp.server.transport_security import RequestBodyLimitMiddleware
 from prometheus_client.core import GaugeMetricFamily
 from starlette.applications import Starlette
 from starlette.routing import Mount, Route
+from uvicorn.protocols.http.h11_impl import H11Protocol
 from yarl import URL
 
 from agentreach.transport.context import split_addresses
+from agentreach.transport.framing import STEP_BYTES
 from reach_common.net import contexts
-from reach_common.runtime.connections import TIMEOUT_FACTORS, Wait
+from reach_common.runtime.connections import TIMEOUT_FACTORS, Wait, Waiting, Watched
 from reach_common.runtime.host import Host
 from reach_common.wire import protobuf_json
 from reach_gateway.a2a.server import routes as a2a_routes
 from reach_gateway.callers import Callers
-from reach_gateway.connection import WatchedConnection
 from reach_gateway.inbound import MAX_BODY_BYTES, InboundChecks
 from reach_gateway.mcp.server import McpServer
 from reach_gateway.settings import Settings
+
+
+class WatchedConnection(Watched, H11Protocol):
+    """Tells the sweep for slow clients what one of uvicorn's connections waits for."""
+
+    _received = 0
+
+    def data_received(self, data: bytes) -> None:
+        self._received += len(data)
+        super().data_received(data)
+
+    def request_wait(self) -> Waiting | None:
+        if not self.cycle:
+            return Wait.FIRST_REQUEST, None
+        if self.cycle.response_complete:
+            return Wait.NEXT_REQUEST, self.cycle
+        return (Wait.BODY, (self.cycle, self._received // STEP_BYTES)) if self.cycle.more_body else None
 
 
 class _Server(uvicorn.Server):

@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 import aiohttp
 from yarl import URL
@@ -39,16 +39,6 @@ class EngineError(Exception):
     """ClickHouse refused a statement, or could not be reached."""
 
 
-class Engine(Protocol):
-    async def query(self, sql: str, parameters: Parameters) -> bytes:
-        """Binds each `{name:Type}`, and answers with one JSON object a line."""
-
-    async def insert(self, sql: str, rows: bytes, token: str) -> None:
-        """Takes one JSON array a line. Rows that come again with the same token are left out."""
-
-    async def close(self) -> None: ...
-
-
 class Embedded:
     """Everything runs on threads, the library's loading too. Writes have their own, so queries never hold them up."""
 
@@ -59,10 +49,13 @@ class Embedded:
         self._connections: dict[int, Any] = {}
 
     async def query(self, sql: str, parameters: Parameters) -> bytes:
+        """Binds each `{name:Type}`, and answers with one JSON object a line."""
         bound = _as_text(parameters)
         return await self._run(self._readers, lambda link: link.query(sql, _ANSWER_FORMAT, params=bound).bytes())
 
     async def insert(self, sql: str, rows: bytes, token: str) -> None:
+        """Takes one JSON array a line. Rows that come again with the same token are left out."""
+
         def write(link: Any) -> bytes:
             link.query("SET insert_deduplication_token = {token:String}", params=_as_text({"token": token}))
             with link.send_insert(sql, _ROWS_FORMAT) as insert:
@@ -139,6 +132,9 @@ class Server:
         if response.status != 200:
             raise EngineError(answer.decode(errors="replace").strip() or f"status {response.status}")
         return answer
+
+
+Engine = Embedded | Server
 
 
 def _as_text(parameters: Parameters) -> dict[str, str]:

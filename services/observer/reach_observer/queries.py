@@ -10,7 +10,7 @@ from agentreach.errors import ReachError
 from agentreach.v1 import events_pb2 as wire
 from agentreach.v1.observer_pb2 import OpenCall
 from reach_common.wire.events import FAILURES, SPAN_STEM
-from reach_observer import chain, periods
+from reach_observer import chain
 from reach_observer.open_calls import OpenCalls
 from reach_observer.schema import FLOW, SKETCH, STEPS
 from reach_observer.store import Store
@@ -72,7 +72,7 @@ class Queries:
         if until <= since:
             return wire.TrafficResponse()
         start, end = int(since // step) * step, int(until // step + 1) * step
-        covering = periods.cover(start, end, is_latest=not request.ago_seconds)
+        covering = cover(start, end, is_latest=not request.ago_seconds)
         rows = await self._store.select(_TRAFFIC, tenant=tenant, periods=covering)
         return wire.TrafficResponse(flows=map(_flow, rows), seconds=min(end, now) - start)
 
@@ -118,6 +118,19 @@ class Queries:
         if not _ID.fullmatch(trace_id):
             return []
         return await self._store.select(_HOPS, tenant=tenant, since=self._store.horizon, id=trace_id, wanted=wanted)
+
+
+def cover(start: int, end: int, *, is_latest: bool) -> list[tuple[int, int]]:
+    """The fewest periods that cover a window, as length and start. `start` and `end` are multiples of the shortest.
+
+    Nothing follows the latest window, so its last period may reach past its end.
+    """
+    periods = []
+    while start < end:
+        step = max(step for step in STEPS if start % step == 0 and (is_latest or start + step <= end))
+        periods.append((step, start))
+        start += step
+    return periods
 
 
 def _check(request: wire.TrafficRequest | wire.TraceRequest | wire.SearchRequest) -> None:

@@ -2,8 +2,7 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import Awaitable, Iterable
-from typing import TypeVar
+from collections.abc import Iterable
 
 from prometheus_client import Histogram, Metric
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
@@ -19,8 +18,6 @@ from reach_common.wire import events
 from reach_observer.open_calls import OpenCalls
 from reach_observer.queries import Queries
 from reach_observer.store import Store
-
-T = TypeVar("T")
 
 
 class ObserverServicer:
@@ -89,20 +86,20 @@ class EventsServicer:
 
     @rpc("viewer")
     async def Traffic(self, request: wire.TrafficRequest, caller: Principal) -> wire.TrafficResponse:
-        return await self._timed("traffic", self._queries.traffic(caller.tenant, request))
+        with self.seconds.labels("traffic").time():
+            return await self._queries.traffic(caller.tenant, request)
 
     @rpc("viewer")
     async def Trace(self, request: wire.TraceRequest, caller: Principal) -> wire.TraceResponse:
-        return await self._timed("trace", self._queries.trace(caller.tenant, request))
+        with self.seconds.labels("trace").time():
+            return await self._queries.trace(caller.tenant, request)
 
     @rpc("viewer")
     async def Search(self, request: wire.SearchRequest, caller: Principal) -> wire.SearchResponse:
-        return await self._timed("search", self._queries.search(caller.tenant, request))
+        with self.seconds.labels("search").time():
+            return await self._queries.search(caller.tenant, request)
 
     @rpc("viewer")
     async def InFlight(self, request: wire.InFlightRequest, caller: Principal) -> wire.InFlightResponse:
-        return await self._timed("in_flight", self._queries.in_flight(caller.tenant, request))
-
-    async def _timed(self, name: str, query: Awaitable[T]) -> T:
-        with self.seconds.labels(name).time():
-            return await query
+        with self.seconds.labels("in_flight").time():
+            return await self._queries.in_flight(caller.tenant, request)

@@ -1,7 +1,5 @@
 """Assembles patrol."""
 
-import asyncio
-import contextlib
 from collections.abc import Sequence
 
 from aiohttp import web
@@ -29,12 +27,7 @@ async def assemble(patrol: host.Host[Settings]) -> None:
     application = web.Application()
     application.add_routes([web.post("/v1/alerts", relay.receive)])
     await patrol.serve_http(application, settings.listen)
-
-    async def drain() -> None:
-        with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(relay.idle(), settings.drain_seconds)
-
-    patrol.drains.append(drain)
+    patrol.drains.append(relay.drain)
 
 
 def main(argv: Sequence[str] | None = None) -> None:

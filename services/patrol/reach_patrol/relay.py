@@ -4,6 +4,7 @@ import asyncio
 import hmac
 import logging
 from collections.abc import Iterable
+from time import monotonic
 
 import aiohttp
 import msgspec
@@ -13,6 +14,7 @@ from prometheus_client.core import CounterMetricFamily
 
 from agentreach.errors import ReachError
 from agentreach.transport import dial
+from agentreach.wire.listings import error_document
 from reach_common.outbound import channels
 from reach_patrol.links import TraceLinks
 from reach_patrol.notifications import Notification
@@ -35,14 +37,14 @@ class AlertWebhook:
             await self._relay(request)
         except ReachError as error:
             log.warning("an alert was not relayed", extra={"cause": error.message})
-            body = {"code": error.code, "message": error.message, "retryable": error.retryable, "trace_id": ""}
-            return web.json_response({"error": body}, status=error.http_status)
+            return web.json_response({"error": error_document(error)}, status=error.http_status)
         finally:
             self._open -= 1
         return web.json_response({})
 
-    async def idle(self) -> None:
-        while self._open:
+    async def drain(self) -> None:
+        deadline = monotonic() + self._settings.drain_seconds
+        while self._open and monotonic() < deadline:
             await asyncio.sleep(0.01)
 
     def metrics(self) -> Iterable[Metric]:

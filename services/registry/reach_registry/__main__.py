@@ -13,10 +13,8 @@ from reach_registry.admin_servicer import AdminServicer
 from reach_registry.drains import Drains
 from reach_registry.health_checks import HealthChecks
 from reach_registry.instances import Instances
-from reach_registry.policies import Policies
 from reach_registry.registration_quota import RegistrationQuota
 from reach_registry.registry_servicer import RegistryServicer
-from reach_registry.rollouts import Rollouts
 from reach_registry.tokens import Tokens
 
 
@@ -40,32 +38,25 @@ class Settings(ServiceSettings):
 
 
 async def assemble(registry: service.Service[Settings]) -> None:
-    durable = Durable(registry.etcd, registry.etcd_cache)
-    tokens = Tokens(
-        registry.etcd, durable, registry.cluster, registry.settings.max_tokens, registry.settings.max_total_tokens
-    )
-    instances = Instances(
-        registry.etcd,
-        registry.etcd_cache,
-        RegistrationQuota(registry.etcd_cache, registry.settings.max_instances, registry.settings.max_total_instances),
-    )
-    checks = HealthChecks(durable, registry.cluster, instances)
-    drains = Drains(durable, registry.etcd_cache, registry.settings.max_instances)
-    policies = Policies(registry.etcd, durable, registry.cluster)
-    rollouts = Rollouts(durable, registry.cluster, instances)
-
-    servicer = RegistryServicer(registry.cluster, instances, checks, drains)
+    settings, store, etcd_cache, cluster = registry.settings, registry.etcd, registry.etcd_cache, registry.cluster
+    durable = Durable(store, etcd_cache)
+    tokens = Tokens(store, durable, cluster, settings.max_tokens, settings.max_total_tokens)
+    quota = RegistrationQuota(etcd_cache, settings.max_instances, settings.max_total_instances)
+    instances = Instances(store, etcd_cache, quota)
+    checks = HealthChecks(durable, cluster, instances)
+    drains = Drains(durable, etcd_cache, settings.max_instances)
+    servicer = RegistryServicer(cluster, instances, checks, drains)
     add_RegistryServicer_to_server(servicer, registry.grpc)  # type: ignore[arg-type]
-    admin = AdminServicer(registry.etcd, registry.cluster, tokens, policies, rollouts, durable)
+    admin = AdminServicer(store, durable, cluster, tokens, instances)
     add_AdminServicer_to_server(admin, registry.grpc)  # type: ignore[arg-type]
     registry.grpc_services += ["agentreach.v1.Registry", "agentreach.v1.Admin"]
 
     registry.spawn(checks.run())
-    if first := registry.settings.admin_token:
+    if first := settings.admin_token:
         registry.spawn(tokens.bootstrap(first.get_secret_value().strip()))
-    if spare := registry.settings.recovery_token:
+    if spare := settings.recovery_token:
         registry.spawn(tokens.recover(spare.get_secret_value().strip()))
-    registry.readiness.append(lambda: None if registry.etcd_cache.lineage else "a first token: set REACH_ADMIN_TOKEN")
+    registry.readiness.append(lambda: None if etcd_cache.lineage else "a first token: set REACH_ADMIN_TOKEN")
     registry.metrics.append(instances.metrics)
     registry.drains.append(instances.release_heartbeats)
 

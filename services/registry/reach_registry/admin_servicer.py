@@ -12,6 +12,7 @@ from reach_common.store import audit
 from reach_common.store.cluster_state import ClusterState
 from reach_common.store.durable import Durable
 from reach_common.store.etcd import Etcd
+from reach_registry.instances import Instances
 from reach_registry.policies import Policies
 from reach_registry.rollouts import Rollouts
 from reach_registry.tokens import Tokens
@@ -19,20 +20,14 @@ from reach_registry.tokens import Tokens
 
 class AdminServicer:
     def __init__(
-        self,
-        store: Etcd,
-        cluster: ClusterState,
-        tokens: Tokens,
-        policies: Policies,
-        rollouts: Rollouts,
-        durable: Durable,
+        self, store: Etcd, durable: Durable, cluster: ClusterState, tokens: Tokens, instances: Instances
     ) -> None:
         self._etcd = store
+        self._durable = durable
         self._cluster = cluster
         self._tokens = tokens
-        self._policies = policies
-        self._rollouts = rollouts
-        self._durable = durable
+        self._policies = Policies(store, durable, cluster)
+        self._rollouts = Rollouts(durable, cluster, instances)
 
     @rpc("admin")
     async def CreateToken(self, request: admin.CreateTokenRequest, caller: Principal) -> admin.CreateTokenResponse:

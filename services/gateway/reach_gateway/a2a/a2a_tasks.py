@@ -54,14 +54,12 @@ class AgentTasks:
         return turn.id, turn
 
     async def turns(self, task_id: str) -> list[wire.Task]:
-        turns = [await self._get(wire.GetTaskRequest(id=task_id))]
+        turns = [await self._get(id=task_id)]
         if turns[0].header.target_agent != self._agent:
             raise errors.TaskNotFoundError
         while views.asks(last := turns[-1]):
             try:
-                turns.append(
-                    await self._get(wire.GetTaskRequest(capability=last.capability, idempotency_key=_after(last)))
-                )
+                turns.append(await self._get(capability=last.capability, idempotency_key=_after(last)))
             except ReachError as error:
                 if error.code != "NOT_FOUND":
                     raise
@@ -86,11 +84,9 @@ class AgentTasks:
                 if event.HasField("data"):
                     yield views.artifact_update(task_id, turn, event.data, append=append)
                     append = True
-                elif event.HasField("restart"):
-                    append = False  # The next chunk replaces the artifact.
-                    yield views.restart_update(task_id, turn, event)
                 else:
-                    yield views.progress_update(task_id, turn, event)
+                    append &= not event.HasField("restart")  # After a restart, the next chunk replaces the artifact.
+                    yield views.event_update(task_id, turn, event)
             if news.HasField("task"):
                 if views.has_plain_reply(turn := news.task):
                     yield views.artifact_update(task_id, turn, turn.end)
@@ -150,7 +146,7 @@ class AgentTasks:
             content_type=content_type,
         )
         task = await self._caller.client.submit(capability, payload, **options)
-        return await self._get(wire.GetTaskRequest(id=task.id))
+        return await self._get(id=task.id)
 
     async def _poll(self, method: str, request: wire.GetTaskRequest | wire.ReadEventsRequest) -> Any:
         """The task outlasts a restart of a router or the ledger, so its reader does too."""
@@ -162,8 +158,8 @@ class AgentTasks:
                     raise
             await asyncio.sleep(_POLL_SECONDS)
 
-    async def _get(self, request: wire.GetTaskRequest) -> wire.Task:
-        turn: wire.Task = (await self._caller.ask_ledger("GetTask", request)).task
+    async def _get(self, **fields: Any) -> wire.Task:
+        turn: wire.Task = (await self._caller.ask_ledger("GetTask", wire.GetTaskRequest(**fields))).task
         return turn
 
 

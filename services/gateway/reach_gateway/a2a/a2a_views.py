@@ -66,19 +66,15 @@ def status_update(task_id: str, turn: Task) -> types.TaskStatusUpdateEvent:
     return update
 
 
-def progress_update(task_id: str, turn: Task, event: Event) -> types.TaskStatusUpdateEvent:
-    status = _status(task_id, turn, TaskState.TASK_STATE_WORKING, event.progress.message, f"event-{event.id}")
-    update = types.TaskStatusUpdateEvent(task_id=task_id, context_id=turn.session_id, status=status)
-    if event.progress.HasField("fraction"):
+def event_update(task_id: str, turn: Task, event: Event) -> types.TaskStatusUpdateEvent:
+    """For a restart, or a report of progress."""
+    update, text = types.TaskStatusUpdateEvent(task_id=task_id, context_id=turn.session_id), event.progress.message
+    if event.HasField("restart"):
+        text = f"The task began again, and its reply so far is void: {event.restart.reason}"
+        update.metadata.update({"reach": {"restart": True}})
+    elif event.progress.HasField("fraction"):
         update.metadata.update({"reach": {"fraction": event.progress.fraction}})
-    return update
-
-
-def restart_update(task_id: str, turn: Task, event: Event) -> types.TaskStatusUpdateEvent:
-    text = f"The task began again, and its reply so far is void: {event.restart.reason}"
-    status = _status(task_id, turn, TaskState.TASK_STATE_WORKING, text, f"event-{event.id}")
-    update = types.TaskStatusUpdateEvent(task_id=task_id, context_id=turn.session_id, status=status)
-    update.metadata.update({"reach": {"restart": True}})
+    update.status.CopyFrom(_status(task_id, turn, TaskState.TASK_STATE_WORKING, text, f"event-{event.id}"))
     return update
 
 

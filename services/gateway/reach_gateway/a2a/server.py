@@ -1,7 +1,7 @@
 """`/a2a/{agent}`: any agent as an A2A 1.0 and 0.3 agent, over JSON-RPC."""
 
 import contextlib
-from collections.abc import AsyncGenerator, Iterator
+from collections.abc import AsyncGenerator, Iterator, Sequence
 from typing import Any, NoReturn
 from urllib.parse import quote
 
@@ -18,12 +18,14 @@ from starlette.responses import JSONResponse
 from starlette.routing import Route
 
 from agentreach import ReachError
+from agentreach.v1.reach_pb2 import CatalogEntry
+from agentreach.wire import payloads
 from reach_gateway.a2a import a2a_views as views
-from reach_gateway.a2a.a2a_card import card_of
 from reach_gateway.a2a.a2a_tasks import AgentTasks
 from reach_gateway.inbound import RequestInfo, refusal
 
 _PATH = "/a2a/{agent}"
+_MODES = (payloads.JSON, "text/plain")
 
 
 def routes(public_url: str | None) -> list[Route]:
@@ -36,7 +38,7 @@ def routes(public_url: str | None) -> list[Route]:
             return refusal(error)
         # `inbound` has checked the Host header.
         base = public_url or f"{request.url.scheme}://{request.headers['Host']}"
-        document = agent_card_to_dict(card_of(entries, f"{base.rstrip('/')}/a2a/{quote(agent)}"))
+        document = agent_card_to_dict(_card_of(entries, f"{base.rstrip('/')}/a2a/{quote(agent)}"))
         return JSONResponse(document, headers={"Cache-Control": "private, no-cache"})
 
     (rpc,) = create_jsonrpc_routes(_Handler(), _PATH, _ContextBuilder(), enable_v0_3_compat=True)
@@ -45,6 +47,36 @@ def routes(public_url: str | None) -> list[Route]:
         Route(f"{_PATH}/", rpc.endpoint, methods=["POST"]),
         Route(f"{_PATH}/.well-known/agent-card.json", card),
     ]
+
+
+def _card_of(entries: Sequence[CatalogEntry], url: str) -> types.AgentCard:
+    """From what the token may call of the agent, never from its endpoint. `url` is the gateway's own for it."""
+    agent = entries[0].agents[-1]
+    bearer = types.SecurityScheme(http_auth_security_scheme=types.HTTPAuthSecurityScheme(scheme="bearer"))
+    return types.AgentCard(
+        name=agent.name,
+        description=agent.description or agent.name,
+        version=agent.version or "unversioned",
+        supported_interfaces=[
+            types.AgentInterface(url=url, protocol_binding="JSONRPC", protocol_version=version)
+            for version in ("1.0", "0.3")
+        ],
+        capabilities=types.AgentCapabilities(streaming=True, push_notifications=False),
+        security_schemes={"bearer": bearer},
+        security_requirements=[types.SecurityRequirement(schemes={"bearer": types.StringList()})],
+        default_input_modes=_MODES,
+        default_output_modes=_MODES,
+        skills=[
+            types.AgentSkill(
+                id=each.id,
+                name=each.id,
+                description=each.description or each.id,
+                tags=each.labels or [each.id],
+                examples=each.examples,
+            )
+            for each in (entry.capability for entry in entries)
+        ],
+    )
 
 
 class _ContextBuilder(DefaultServerCallContextBuilder):

@@ -30,7 +30,7 @@ ASK = Tool(
 )
 
 _FOREIGN = re.compile(r"[^A-Za-z0-9_.-]")
-_RENAMED = re.compile(r".*--[0-9a-f]{8}")
+RENAMED = re.compile(r".*--[0-9a-f]{8}")
 
 
 def name_of(capability: str) -> str:
@@ -38,10 +38,6 @@ def name_of(capability: str) -> str:
     if capability != ASK.name and not _FOREIGN.search(capability):
         return capability
     return f"{_FOREIGN.sub('_', capability):.50}--{hashlib.sha256(capability.encode()).hexdigest()[:8]}"
-
-
-def may_be_renamed(name: str) -> bool:
-    return bool(_RENAMED.fullmatch(name))
 
 
 def tool_of(capability: Capability) -> Tool:

@@ -170,7 +170,7 @@ def _pass_on_missing_capability(context: Context, error: ReachError) -> None:
 
 async def _find(caller: Caller, tool: str) -> CatalogEntry:
     """A name that is not listed is left to the router, which knows aliases and can say what is wrong."""
-    entries = await (caller.catalog() if mcp_tools.may_be_renamed(tool) else caller.recent_catalog(tool))
+    entries = await (caller.catalog() if mcp_tools.RENAMED.fullmatch(tool) else caller.recent_catalog(tool))
     listed = (entry for entry in entries if mcp_tools.name_of(entry.capability.id) == tool)
     return next(listed, CatalogEntry(capability=Capability(id=tool)))
 

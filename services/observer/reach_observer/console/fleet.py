@@ -10,21 +10,21 @@ from agentreach.v1.registry_pb2_grpc import RegistryStub
 from agentreach.wire.listings import listing_entry, to_dict
 from reach_common.policy import rollouts
 from reach_common.policy.schema import TIERS, CapabilityPolicy
-from reach_observer.console.visit import Route, Visit
+from reach_observer.console.visit import Visit
 
 
-async def _agents(visit: Visit) -> object:
+async def agents(visit: Visit) -> object:
     listing = await visit.ask(RegistryStub, "List", ListRequest())
     systems = {record.instance.instance_id for record in visit.cluster.systems(visit.user.tenant)}
     return [listing_entry(each) | {"is_system": each.instance_id in systems} for each in listing.instances]
 
 
-async def _drain(visit: Visit) -> object:
+async def drain(visit: Visit) -> object:
     request = DrainRequest(instance_id=visit.part("id"), reason=DRAIN_REASON_OPERATOR)
     return to_dict(await visit.ask(RegistryStub, "Drain", request))
 
 
-async def _health(visit: Visit) -> object:
+async def health(visit: Visit) -> object:
     """Routers differ while they have no governor, and each finds out for itself which instances it can reach."""
     answers = await visit.routers.ask_each(RouterHealthStub, "Health", HealthRequest(), visit.token)
     breakers: dict[tuple[str, str, str], dict[str, Any]] = {}
@@ -38,7 +38,7 @@ async def _health(visit: Visit) -> object:
     }
 
 
-async def _policy(visit: Visit) -> object:
+async def policy(visit: Visit) -> object:
     """From the watch cache, so that it can be read while the registry is down. These entries hold no secrets."""
     visit.user.require("viewer")
     tenant = visit.user.tenant
@@ -54,11 +54,3 @@ async def _policy(visit: Visit) -> object:
             if owner == tenant
         ],
     }
-
-
-ROUTES: list[Route] = [
-    ("GET", "/api/agents", _agents),
-    ("POST", "/api/agents/{id}/drain", _drain),
-    ("GET", "/api/health", _health),
-    ("GET", "/api/policy", _policy),
-]

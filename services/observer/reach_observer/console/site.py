@@ -1,19 +1,25 @@
 """The console's HTTP application: its files, signing in and out, and what each request must pass first."""
 
+from collections.abc import Awaitable, Callable
 from pathlib import Path
+from typing import Any
 
 import msgspec
 from aiohttp import web
 from aiohttp.typedefs import Handler
+from google.protobuf import json_format
+from google.protobuf.message import Message
 
 from agentreach.errors import ReachError
+from agentreach.v1 import events_pb2 as wire
+from agentreach.v1.events_pb2_grpc import EventsStub
 from agentreach.wire import exact_json
-from agentreach.wire.listings import error_document
+from agentreach.wire.listings import error_document, to_dict
 from reach_common.store.cluster_state import ClusterState
-from reach_observer.console import calls, fleet, inbox, try_call
+from reach_observer.console import fleet, inbox, try_call
 from reach_observer.console.routers import RouterClient
 from reach_observer.console.sessions import KEY_HEADER, BrowserSessions
-from reach_observer.console.visit import Answer, Route, Visit, body
+from reach_observer.console.visit import Answer, Visit, body
 from reach_observer.queries import Queries
 
 _STATIC = Path(__file__).with_name("static")
@@ -39,13 +45,48 @@ async def _describe_user(visit: Visit) -> object:
     return {"name": visit.user.name, "tenant": visit.user.tenant, "roles": sorted(visit.user.roles)}
 
 
+def _asking(query: Callable[[Queries, str, Any], Awaitable[Message]], request: type[Message], rpc: str = "") -> Answer:
+    """For one of the observer's own queries. The query string holds the request's fields.
+
+    `rpc` is given where the answer takes in open calls.
+    """
+
+    async def answer(visit: Visit) -> object:
+        visit.user.require("viewer")
+        fields: dict[str, object] = dict(visit.request.query)
+        if "failed" in fields:
+            fields["failed"] = fields["failed"] == "true"
+        try:
+            asked = json_format.ParseDict(fields, request())
+        except json_format.ParseError as error:
+            raise ReachError("INVALID", f"the query is not valid: {error!s:.300}") from None
+        # Of several replicas, only the one that the routers use hears of open calls.
+        if rpc and len(visit.cluster.observers) > 1 and visit.cluster.routers:
+            return to_dict(await visit.ask(EventsStub, rpc, asked))
+        return to_dict(await query(visit.queries, visit.user.tenant, asked))
+
+    return answer
+
+
 # All that needs a session.
-ROUTES: list[Route] = [
+ROUTES: list[tuple[str, str, Answer]] = [
     ("GET", "/api/session", _describe_user),
-    *calls.ROUTES,
-    *fleet.ROUTES,
-    *inbox.ROUTES,
-    *try_call.ROUTES,
+    ("GET", "/api/traffic", _asking(Queries.traffic, wire.TrafficRequest)),
+    ("GET", "/api/trace", _asking(Queries.trace, wire.TraceRequest, "Trace")),
+    ("GET", "/api/search", _asking(Queries.search, wire.SearchRequest)),
+    ("GET", "/api/in-flight", _asking(Queries.in_flight, wire.InFlightRequest, "InFlight")),
+    ("GET", "/api/agents", fleet.agents),
+    ("POST", "/api/agents/{id}/drain", fleet.drain),
+    ("GET", "/api/health", fleet.health),
+    ("GET", "/api/policy", fleet.policy),
+    ("GET", "/api/approvals", inbox.approvals),
+    ("GET", "/api/decisions", lambda visit: inbox.approvals(visit, closed=True)),
+    ("GET", "/api/approvals/{token}", inbox.approval_in_full),
+    ("POST", "/api/approvals/{token}", inbox.decide),
+    ("GET", "/api/unmatched", inbox.unmatched),
+    ("POST", "/api/unmatched/{id}", inbox.assign),
+    ("POST", "/api/route", try_call.route),
+    ("POST", "/api/call", try_call.call),
 ]
 
 

@@ -12,7 +12,7 @@ from agentreach.v1.reach_pb2 import RouteRequest
 from agentreach.v1.reach_pb2_grpc import ReachStub
 from agentreach.wire import exact_json, payloads, replies
 from agentreach.wire.listings import error_document, to_dict
-from reach_observer.console.visit import Route, Visit, body
+from reach_observer.console.visit import Visit, body
 
 
 class _TestCall(msgspec.Struct):
@@ -27,7 +27,7 @@ class _TestCall(msgspec.Struct):
         return {"agent": self.agent, "labels": self.labels, "description": self.description}
 
 
-async def _route(visit: Visit) -> object:
+async def route(visit: Visit) -> object:
     test = await body(visit.request, _TestCall)
     request = RouteRequest(header=envelope_for(test.capability, test.options()).header)
     try:
@@ -36,7 +36,7 @@ async def _route(visit: Visit) -> object:
         return _failure(error)
 
 
-async def _call(visit: Visit) -> object:
+async def call(visit: Visit) -> object:
     test = await body(visit.request, _TestCall)
     payload = test.payload.strip().encode() or b"null"
     payloads.decode(payload, payloads.JSON)
@@ -63,6 +63,3 @@ def _text(value: Any) -> str:
     """A browser would round large numbers if it parsed them."""
     text = value if isinstance(value, bytes) else exact_json.dumps(value, bytes_mode="base64")
     return text.decode(errors="replace")
-
-
-ROUTES: list[Route] = [("POST", "/api/route", _route), ("POST", "/api/call", _call)]

@@ -35,7 +35,6 @@ class Visit:
 
 # Makes the JSON to send back.
 Answer = Callable[[Visit], Awaitable[object]]
-Route = tuple[str, str, Answer]
 
 
 async def body(request: web.Request, shape: type[T]) -> T:
