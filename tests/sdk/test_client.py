@@ -17,7 +17,7 @@ def test_the_public_names():
     assert set(agentreach.__all__) == {
         "Agent", "CallContext", "CallOptions", "Client", "Progress", "ReachError", "Rejected", "Reply", "Retryable",
         "Stream", "SyncCallContext", "SyncClient", "SyncStream", "Tls", "ApprovalPending",
-        "InputRequired", "SyncTask", "Task",
+        "InputRequired", "SyncTask", "Task", "Restart", "TaskRestarted",
     }  # fmt: skip
     assert set(agentreach.testing.__all__) == {"Process", "Stack"}
     methods = [{name for name in vars(client) if not name.startswith("_")} for client in (Client, SyncClient)]
