@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from reach_common.wire.events import Event
-from reach_router.failures import Failure
+from reach_router.failures import Failure, Fault
 from reach_router.request import Request
 from reach_router.routing.instance import Instance
 
@@ -26,7 +26,7 @@ class PastAttempt(NamedTuple):
 
 
 def words_for(failure: Failure) -> str:
-    words = failure.fault.value
+    words = (Fault.FAILED if failure.denied else failure.fault).value
     return f"{words} with {failure.status}" if words and failure.status else words
 
 
