@@ -9,6 +9,8 @@ from aetcd import rpc
 
 from agentreach.testing import Stack
 from agentreach.transport import dial
+from reach_common.store.etcd import Etcd
+from reach_common.store.watch_cache import WatchCache
 from tests.etcd_ahead import start_etcd
 from tests.relay import Relay
 from tests.waiting import code_of, ends_with, eventually, fails, metric_reaches, no_call_fails
@@ -151,3 +153,19 @@ async def test_an_older_etcd_brings_nothing_back_unnoticed(stack, agents, reach,
     agent.release.set()
     await calls
     assert agent.most_running == limit
+
+
+async def test_etcd_is_not_steady_once_it_loses_its_quorum_though_its_watch_still_answers(stack):
+    cache = WatchCache(Etcd([stack.etcd]))
+    watching = asyncio.create_task(cache.run())
+    try:
+        await cache.loaded.wait()
+        assert await cache.steady_seconds() > 0
+        async with dial.channel(stack.etcd) as channel, Relay(stack.etcd) as absent:
+            await absent.close()
+            await rpc.ClusterStub(channel).MemberAdd(rpc.MemberAddRequest(peerURLs=[f"http://{absent.address}"]))
+            assert cache.connected
+            assert await cache.steady_seconds() == 0
+    finally:
+        watching.cancel()
+        await cache.etcd.close()

@@ -165,7 +165,7 @@ class RegistryServicer:
     async def Status(self, request: registry.StatusRequest, context: dial.ServerContext) -> registry.StatusResponse:
         if not any(dial.presents(context, router.secret) for router in self._cluster.routers.values()):
             await ReachError("UNAVAILABLE", "only a router that this registry knows may ask").abort(context)
-        return registry.StatusResponse(steady_seconds=self._cluster.etcd_cache.steady_seconds)
+        return registry.StatusResponse(steady_seconds=await self._cluster.etcd_cache.steady_seconds())
 
     async def _known(self, key: str) -> InstanceRecord | None:
         """Also an instance whose health check fails just now."""

@@ -8,6 +8,7 @@ import contextlib
 import itertools
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from dataclasses import dataclass
+from time import monotonic
 from typing import Any, TypeVar
 
 import grpc
@@ -22,6 +23,7 @@ Operation = Any
 
 MAX_TXN_OPERATIONS = 128
 _TIMEOUT_SECONDS = 2.0
+_SLOW_SECONDS = 1.0
 _PAGE = 1000
 # An idle watch is asked for a sign of life this often, and counts as stalled after _STALL_SECONDS.
 _PROGRESS_SECONDS = 0.5
@@ -95,6 +97,8 @@ class Etcd:
         self._tls = tls or Tls()
         self._members = [_Member(address, self._tls) for address in addresses]
         self._user, self._password = user, password
+        self.slow_at = 0.0
+        """When a request last ended that took too long for a heartbeat to count on."""
 
     async def close(self) -> None:
         for member in self._members:
@@ -205,7 +209,7 @@ class Etcd:
     async def _on_any_member(self, send: Callable[[_Member], Awaitable[T]]) -> T:
         tries = len(self._members)
         while tries:
-            member = self._members[0]
+            member, began = self._members[0], monotonic()
             try:
                 return await self._authenticated(member, send)
             except (grpc.RpcError, grpc.aio.UsageError, TimeoutError, asyncio.CancelledError) as failure:
@@ -223,6 +227,9 @@ class Etcd:
                 await self._abandon(member)
                 # A try with certificates that have since been renewed does not count.
                 tries -= member.pem == self._tls.pem()
+            finally:
+                if monotonic() - began > _SLOW_SECONDS:
+                    self.slow_at = monotonic()
         raise EtcdError(f"cannot use {problem}")
 
     async def _authenticated(self, member: _Member, send: Callable[[_Member], Awaitable[T]]) -> T:

@@ -46,11 +46,15 @@ class WatchCache:
         self._next_check: asyncio.Task[None] | None = None
         self._checked_revision = 0
 
-    @property
-    def steady_seconds(self) -> float:
-        """How long this process has been in unbroken touch with etcd."""
-        now = monotonic()
-        return now - self._steady_since if self.connected and now - self.heard_at < _GAP_SECONDS else 0.0
+    async def steady_seconds(self) -> float:
+        """How long etcd has served this process without a break."""
+        try:
+            # A member that has lost its quorum goes on answering a watch for seconds, but not a read.
+            await self.etcd.get(keys.LINEAGE)
+        except ReachError:
+            return 0.0
+        now, since = monotonic(), max(self._steady_since, self.etcd.slow_at)
+        return now - since if self.connected and now - self.heard_at < _GAP_SECONDS else 0.0
 
     @property
     def lineage(self) -> Lineage | None:
