@@ -129,6 +129,16 @@ async def test_the_sessions_of_a_dead_instance_move_alike_at_every_router(agents
     assert dead.instance_id not in first
 
 
+async def test_no_session_returns_to_an_instance_that_crashed_and_restarted_at_its_address(agents, each_router, name):
+    dead, _ = [await agents.sdk(idempotent=True) for _ in range(2)]
+    assert dead.instance_id in await placed(each_router[0], name, 60)
+    await dead.relay.close()
+    moved = await placed(each_router[0], name, 60)
+    restarted = await agents.serve(session_of, idempotent=True, listen=dead.relay.address)
+    assert restarted.instance_id == dead.instance_id
+    assert [await placed(client, name, 60) for client in each_router] == [moved] * 3
+
+
 async def test_an_sdk_agent_gets_the_session_and_a_conversation_that_no_other_caller_has(stack, agents, reach, name):
     await agents.serve(lambda payload, ctx: [ctx.session_id, ctx.conversation])
     session, mine = (await reach.call(name, session_id="对话-1")).payload

@@ -105,7 +105,7 @@ class Admission:
             call.enter(STATE_ACCEPTED, now)
         try:
             if place is not None and place.sticky:
-                homes, live = call.router.governor.affinity, call.router.table.seeds
+                homes, live = call.router.governor.affinity, call.router.table.processes
                 endpoint = picker.pick_for_session(target, place, self.tried, homes, live, now)
             else:
                 endpoint = picker.pick(target, place, self.tried, now)

@@ -19,8 +19,8 @@ _MAX_PROBE_SECONDS = 1.0
 
 class Instance:
     __slots__ = (
-        "_probing", "adapter", "agent", "allows", "down", "gone", "id", "kind", "load", "name", "overrides", "record",
-        "seed", "slots", "tenant", "version", "weight",
+        "_probing", "adapter", "agent", "allows", "down", "gone", "id", "kind", "load", "name", "overrides",
+        "process", "record", "seed", "slots", "tenant", "version", "weight",
     )  # fmt: skip
 
     def __init__(
@@ -35,6 +35,8 @@ class Instance:
         self.version = self.agent.version
         self.weight = self.agent.weight or 1
         self.seed = stable_hash(self.id)
+        # An agent that restarts at the same address keeps its id, but not its secret or its memory.
+        self.process = stable_hash(self.id + record.secret)
         self.allows = names.matcher(self.agent.allowed_callers or ["*"])
         self.overrides = overrides
         self.kind: Kind = "system" if isinstance(overrides, System) else "agent"

@@ -62,9 +62,9 @@ def pick(target: Target, place: Placement | None, tried: Collection[Instance], n
 def pick_for_session(
     target: Target, place: Placement, tried: Collection[Instance], homes: Affinity, live: Container[int], now: float
 ) -> Endpoint:
-    """A session keeps its home for as long as that has weight. While the home is away, another replaces it.
+    """A session keeps its home for as long as that has weight. While the home is away, another stands in.
 
-    `live` has the seeds of all instances.
+    A home is a process, and `live` has those of all instances. If it never returns, the stand-in becomes the home.
     """
     subset, owner = target.subset, target.who[:2]
     session = place.key ^ stable_hash(f"tenant {owner[0]}")
@@ -72,15 +72,19 @@ def pick_for_session(
     own_key = session ^ target.route.seed
     home = subset.by_seed.get(stable_hash(place.pinned_to)) if place.pinned_to else None
     for key in () if home else (own_key, *(session ^ seed for seed in subset.agent_seeds)):
-        if (home := subset.by_seed.get(homes.get(key, now) or 0)) is not None:
-            homes.bind(key, home.instance.seed, now, owner)
+        if (process := homes.get(key, now)) is not None and process not in live:
+            process = homes.get(session ^ process, now)
+        if (home := subset.by_process.get(process or 0)) is not None:
+            homes.bind(key, home.instance.process, now, owner)
             break
     if home is not None and not _is_away(home.instance, True, now) and home.circuit.admits(now):
         return home
     endpoint = pick(target, place, tried, now)
-    if home is None:
-        key = session ^ stable_hash(endpoint.instance.name)
-        homes.bind(own_key if homes.get(key, now) in live else key, endpoint.instance.seed, now, owner)
+    if home is not None:
+        key = session ^ home.instance.process
+    elif homes.get(key := session ^ stable_hash(endpoint.instance.name), now) in live:
+        key = own_key
+    homes.bind(key, endpoint.instance.process, now, owner)
     return endpoint
 
 

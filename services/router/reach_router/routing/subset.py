@@ -46,6 +46,10 @@ class Subset:
         return {endpoint.instance.seed: endpoint for endpoint in self._pools}
 
     @cached_property
+    def by_process(self) -> dict[int, Endpoint]:
+        return {endpoint.instance.process: endpoint for endpoint in self._pools}
+
+    @cached_property
     def agent_seeds(self) -> list[int]:
         return sorted(map(stable_hash, {endpoint.instance.name for endpoint in self._pools}))
 

@@ -30,7 +30,7 @@ class RoutingTable:
         self._on_change = on_change
         self.catalogs: dict[str, Catalog] = {}
         self.instances: dict[str, Instance] = {}
-        self.seeds: set[int] = set()
+        self.processes: set[int] = set()
         # The instances that come from policy, by the same keys.
         self._systems: dict[str, System] = {}
         # Instances whose token has gone. One that was only expired comes back with a rotation.
@@ -71,14 +71,16 @@ class RoutingTable:
         instance = Instance(tenant_name, record, overrides, adapter, slots)
         earlier = self.instances.get(key)
         self.instances[key] = instance
-        self.seeds.add(instance.seed)
+        if earlier is not None:
+            self.processes.discard(earlier.process)
+        self.processes.add(instance.process)
         self.catalog(tenant_name).add(instance)
         if earlier is not None:
             self._withdraw(earlier)
 
     def remove(self, key: str) -> None:
         if instance := self.instances.pop(key, None):
-            self.seeds.discard(instance.seed)
+            self.processes.discard(instance.process)
             self._withdraw(instance)
 
     def _overrides(self, tenant: str, record: InstanceRecord) -> Overrides:
