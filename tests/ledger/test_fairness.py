@@ -141,4 +141,6 @@ async def test_an_agent_that_refuses_every_task_is_tried_only_now_and_then(route
     async with serving(router, name, refusing(router, refused, set())):
         await submit(router, (submission(name) for _ in range(1000)))
         await eventually(lambda: len(refused) > 100, 40)
-    assert len(refused) < 80 + 10 * (monotonic() - started)
+        await asyncio.sleep(3)
+    # The queue's whole share of the router may be handed out before the first refusal is back.
+    assert len(refused) < 192 + 80 + 10 * (monotonic() - started)
