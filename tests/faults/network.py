@@ -2,7 +2,10 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Callable
+import multiprocessing
+import os
+from collections.abc import AsyncIterator, Awaitable, Callable
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, field
 
 import psutil
@@ -39,7 +42,11 @@ class Network:
         self._relayed = relayed
         self._relays: dict[str, _Relay] = {}
         self._connections: dict[_Connection, asyncio.Task[object] | None] = {}
-        self._sever: Callable[[list[_Connection]], None] | None = None
+        self._sever: Callable[[list[_Connection]], Awaitable[None]] | None = None
+        # Listing a process's sockets takes long enough to stall the relays, and so all traffic, if it is done here.
+        self._lister = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+        if relayed:
+            self._lister.submit(_ports_of, os.getpid())
 
     def front(self, owner: str, address: str) -> str:
         """The address that others dial to reach this port of `owner`."""
@@ -66,9 +73,19 @@ class Network:
         """Severs a process's connections both ways, or only those it makes to processes named `towards`…"""
         assert self._relayed
 
-        def sever(connections: list[_Connection]) -> None:
-            sockets = psutil.Process(pid).net_connections("tcp")
-            own_ports = {(socket.laddr.port, socket.raddr.port) for socket in sockets if socket.raddr}
+        waiting: list[_Connection] = []
+        listing = asyncio.Lock()
+
+        async def sever(connections: list[_Connection]) -> None:
+            waiting.extend(connections)
+            async with listing:
+                if batch := waiting.copy():
+                    waiting.clear()
+                    own_ports = await asyncio.wrap_future(self._lister.submit(_ports_of, pid))
+                    if self._sever is sever:
+                        sever_own(batch, own_ports)
+
+        def sever_own(connections: list[_Connection], own_ports: set[tuple[int, int]]) -> None:
             for connection in connections:
                 outgoing = connection.ports in own_ports and connection.owner.startswith(towards)
                 if outgoing or (connection.owner == name and not towards):
@@ -79,8 +96,8 @@ class Network:
         if not (silently or towards):
             self.refuse(name)
         self._sever = sever
-        sever(list(self._connections))
         try:
+            await sever(list(self._connections))
             yield
         finally:
             self._sever = None
@@ -95,6 +112,7 @@ class Network:
         for connection in self._connections:
             connection.reset()
         await asyncio.gather(*filter(None, self._connections.values()))
+        self._lister.shutdown()
 
     async def _listen(self, relay: _Relay) -> None:
         async def serve(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
@@ -103,7 +121,7 @@ class Network:
             self._connections[connection] = asyncio.current_task()
             with contextlib.suppress(OSError):
                 if self._sever is not None:
-                    self._sever([connection])
+                    await self._sever([connection])
                 far_reader, far_writer = await asyncio.open_connection("127.0.0.1", relay.target_port)
                 connection.writers.append(far_writer)
                 await asyncio.gather(_pump(connection, reader, far_writer), _pump(connection, far_reader, writer))
@@ -112,6 +130,10 @@ class Network:
             del self._connections[connection]
 
         relay.server = await asyncio.start_server(serve, "127.0.0.1", relay.port, backlog=1024)
+
+
+def _ports_of(pid: int) -> set[tuple[int, int]]:
+    return {(each.laddr.port, each.raddr.port) for each in psutil.Process(pid).net_connections("tcp") if each.raddr}
 
 
 async def _pump(connection: _Connection, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
