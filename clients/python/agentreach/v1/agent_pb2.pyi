@@ -170,6 +170,7 @@ class Capability(_message.Message):
     LABELS_FIELD_NUMBER: _builtins.int
     IDEMPOTENT_FIELD_NUMBER: _builtins.int
     INPUT_SCHEMA_JSON_FIELD_NUMBER: _builtins.int
+    OUTPUT_SCHEMA_JSON_FIELD_NUMBER: _builtins.int
     OPTIONS_JSON_FIELD_NUMBER: _builtins.int
     INPUT_SCHEMA_FIELD_NUMBER: _builtins.int
     OPTIONS_FIELD_NUMBER: _builtins.int
@@ -178,6 +179,8 @@ class Capability(_message.Message):
     idempotent: _builtins.bool
     input_schema_json: _builtins.str
     """A JSON Schema, as JSON text."""
+    output_schema_json: _builtins.str
+    """The same of its reply."""
     options_json: _builtins.str
     """Read by the protocol's adapter. A JSON object, as text."""
     @_builtins.property
@@ -186,7 +189,7 @@ class Capability(_message.Message):
     def labels(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     @_builtins.property
     def input_schema(self) -> _struct_pb2.Struct:
-        """The same two as release 0.1.0 had them, without order and with rounded numbers. A registration may give them in
+        """input_schema and options as release 0.1.0 had them, without order and with rounded numbers. A registration may give them in
         place of the text. Listings have them too, unless they are too deep for protobuf.
         """
 
@@ -201,13 +204,14 @@ class Capability(_message.Message):
         labels: _abc.Iterable[_builtins.str] | None = ...,
         idempotent: _builtins.bool | None = ...,
         input_schema_json: _builtins.str = ...,
+        output_schema_json: _builtins.str = ...,
         options_json: _builtins.str = ...,
         input_schema: _struct_pb2.Struct | None = ...,
         options: _struct_pb2.Struct | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_idempotent", b"_idempotent", "idempotent", b"idempotent", "input_schema", b"input_schema", "options", b"options"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_idempotent", b"_idempotent", "description", b"description", "examples", b"examples", "id", b"id", "idempotent", b"idempotent", "input_schema", b"input_schema", "input_schema_json", b"input_schema_json", "labels", b"labels", "options", b"options", "options_json", b"options_json"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_idempotent", b"_idempotent", "description", b"description", "examples", b"examples", "id", b"id", "idempotent", b"idempotent", "input_schema", b"input_schema", "input_schema_json", b"input_schema_json", "labels", b"labels", "options", b"options", "options_json", b"options_json", "output_schema_json", b"output_schema_json"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__idempotent: _TypeAlias = _typing.Literal["idempotent"]  # noqa: Y015
     _WhichOneofArgType__idempotent: _TypeAlias = _typing.Literal["_idempotent", b"_idempotent"]  # noqa: Y015
