@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
-from typing import Protocol
+from typing import Protocol, TypeVar
 
 import msgspec
 from pydantic_core import to_json
@@ -17,7 +17,9 @@ from reach_router.failures import Failed, Failure, Fault
 from reach_router.payloads import expressions
 from reach_router.payloads.mappings import MISFITS
 
-_MAX_INLINE_BYTES = 32 * 1024
+T = TypeVar("T")
+
+_MAX_INLINE_BYTES = 128 * 1024
 
 
 class Format(Protocol):
@@ -34,11 +36,9 @@ def choose(protocol: str, options: BodyOptions) -> Format:
     return Xml(options) if (options.format or protocol.partition("+")[2]) == "xml" else JSON
 
 
-async def convert(
-    way: Callable[[bytes, str], tuple[bytes, str]], body: bytes, content_type: str = ""
-) -> tuple[bytes, str]:
-    """Runs a format's `read` or `write`. Translating a large body takes seconds, for which other calls cannot wait."""
-    if len(body) <= _MAX_INLINE_BYTES or way in (JSON.read, JSON.write):
+async def convert(way: Callable[[bytes, str], T], body: bytes, content_type: str = "") -> T:
+    """Runs a translation, such as a format's `read`. A large body takes seconds, for which other calls cannot wait."""
+    if len(body) <= _MAX_INLINE_BYTES:
         return way(body, content_type)
     return await asyncio.to_thread(way, body, content_type)
 

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator
 
-from reach_common.policy.protocols.bodies import BodyOptions
+from reach_common.policy.protocols.soap import SoapOptions
 
 FIELD = re.compile(r"\{([^{}]+)\}")
 _PATH = re.compile(r"/([\w.~!$&'()*+,;=:@/-]|%[0-9A-Fa-f]{2})*")
@@ -24,7 +24,7 @@ def _check_path(text: str) -> str:
     return text
 
 
-class Options(BodyOptions):
+class Options(SoapOptions):
     method: Literal["GET", "POST", "PUT", "PATCH", "DELETE"] = "POST"
     """GET and DELETE have no body."""
     path: Annotated[str, AfterValidator(_check_path)] | None = None
