@@ -33,8 +33,12 @@ lint: install check-stubs
 	$(BIN)/lint-imports
 	"$$($(BIN)/python -c 'import asyncio, agentreach.testing.programs as p; print(asyncio.run(p.find("buf")))')" lint proto
 
+# Stubs from later generators refuse older runtimes, and make some newer ones warn. These load on all of them.
+GENERATOR := $(BIN)/uv tool run --quiet --python '>=3.11,<3.13' --from grpcio-tools==1.62.3 --with 'setuptools<80'
+
 proto: install
-	PATH="$(abspath $(BIN)):$$PATH" python -m grpc_tools.protoc --proto_path=proto \
+	$(GENERATOR) python -m grpc_tools.protoc --proto_path=proto \
+		--plugin=$(BIN)/protoc-gen-mypy --plugin=$(BIN)/protoc-gen-mypy_grpc \
 		--python_out=$(STUBS) --mypy_out=quiet:$(STUBS) \
 		--grpc_python_out=$(STUBS) --mypy_grpc_out=quiet:$(STUBS) proto/agentreach/v1/*.proto
 
