@@ -9,17 +9,18 @@ import sys
 import uuid
 from datetime import date
 from decimal import Decimal
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Generic, Literal, TypeVar
 
+import pydantic
 import pytest
 import yaml
 from hypothesis import given
 from hypothesis import strategies as st
-from pydantic import BaseModel, ConfigDict, Field, field_serializer, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, field_serializer, model_validator
 from pydantic_core import to_json
 
 from agentreach import ReachError
-from agentreach.agent.handlers import Handler
+from agentreach.agent.typed_payloads import TypedPayloads
 from agentreach.wire import payloads
 
 LONG = [
@@ -107,9 +108,7 @@ class Order(BaseModel):
 
 
 def parsed(annotation, text):
-    def handle(payload: annotation): ...
-
-    return Handler(handle).parse(text.encode(), payloads.JSON)
+    return TypedPayloads(annotation).parse(text.encode())
 
 
 @pytest.mark.parametrize("text", ["1.234567890123456789", "1.10", "12345678901234567890123", "1E+400"])
@@ -177,6 +176,51 @@ def test_a_models_validator_runs_once_and_loses_no_digit():
     assert (str(parsed(Checked, '{"price": 1.10}').price), len(seen)) == ("1.10", 1)
 
 
+T = TypeVar("T")
+
+
+class Priced(BaseModel, Generic[T], frozen=True):
+    price: T
+
+
+class Remembering(BaseModel):
+    price: Decimal
+    _seen: Decimal
+
+    def model_post_init(self, _):
+        self._seen = self.price
+
+
+class Initialised(BaseModel):
+    price: Decimal
+
+    def __init__(self, **fields):
+        super().__init__(**fields)
+
+
+@pydantic.dataclasses.dataclass(slots=True, frozen=True)
+class Slotted:
+    price: Decimal
+
+
+@pytest.mark.parametrize("kind", [Priced[Decimal], Remembering, Initialised, Slotted, Line])
+def test_every_kind_of_model_is_made_as_pydantic_makes_it(kind):
+    made = parsed(kind, '{"price": 1.10}')
+    assert (type(made), made, str(made.price)) == (kind, kind(price=Decimal("1.10")), "1.10")
+
+
+def test_a_validator_may_give_a_model_and_a_union_still_tells_models_apart():
+    class Basket(BaseModel):
+        first: Annotated[Remembering, BeforeValidator(lambda price: Remembering(price=price))]
+        second: Mixed | Remembering
+        rest: pydantic.RootModel[list[Decimal]]
+
+    basket = parsed(Basket, '{"first": 1.10, "second": {"price": 1.20}, "rest": [1.30]}')
+    assert list(map(str, (basket.first.price, basket.second.price, *basket.rest.root))) == ["1.10", "1.20", "1.30"]
+    with pytest.raises(ValidationError, match=r"second\.Remembering\.price"):
+        parsed(Basket, '{"first": 1.10, "second": {}, "rest": []}')
+
+
 def test_a_typed_handler_passes_on_what_it_does_not_type():
     assert payloads.encode(parsed(dict, '{"a":1e400}'))[0] == b'{"a":1e400}'
     assert b'"rest":1.000000000000000001' in payloads.encode(parsed(Order, '{"rest":1.000000000000000001}'))[0]
@@ -184,5 +228,5 @@ def test_a_typed_handler_passes_on_what_it_does_not_type():
 
 @pytest.mark.parametrize("text", ['{"cents": 1.000000000000000001}', '{"count": "1", "cents": 1.10}', "{"])
 def test_a_long_number_loosens_no_check(text):
-    with pytest.raises(ReachError, match="does not fit"):
+    with pytest.raises(ValidationError):
         parsed(Order, text)

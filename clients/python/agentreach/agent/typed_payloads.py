@@ -17,10 +17,27 @@ _SCALARS = (
 )
 # The keys under which a core schema holds others.
 _HOLDS_SCHEMAS = re.compile(r"(?!json_schema_)\w*schema|definitions|choices|steps|fields")
-_LARGE_FRACTION = re.compile(rb"\.(?:(?<=\d{16}\.)|\d++[eE]\+?1\d)")
+_LARGE_FRACTION = re.compile(rb"\.(?:(?<=\d{16}\.)|(?=(\d+))\1[eE]\+?1\d)")
 _INTEGERS_BELOW = 2**63
 
 _value: ContextVar[Any] = ContextVar("value")
+
+
+class _Alias(type):
+    """Replaces a model's class in an adapted schema. Given the class, pydantic would use its validator instead."""
+
+    original: type
+
+    def __instancecheck__(cls, instance: object) -> bool:
+        return isinstance(instance, cls.original)
+
+    def __call__(cls, /, **fields: Any) -> Any:
+        return cls.original(**fields)
+
+
+def _instantiate(alias: _Alias) -> Any:
+    original: Any = alias.original
+    return original.__new__(original)
 
 
 class TypedPayloads:
@@ -29,7 +46,7 @@ class TypedPayloads:
         self._kinds: set[str] = set()
         # It is entered through `validate_json`, so that models and their validators know that they read JSON.
         schema = _before(lambda _: _value.get(), self._adapted(self.adapter.core_schema))
-        self._exact = SchemaValidator(schema, _use_prebuilt=False)
+        self._exact = SchemaValidator(schema)
 
     def parse(self, payload: bytes) -> Any:
         as_written = "decimal" in self._kinds or ("int" in self._kinds and bool(_LARGE_FRACTION.search(payload)))
@@ -64,6 +81,8 @@ class TypedPayloads:
             return schema  # What these pass on is never JSON.
         if kind in _SCALARS.split():
             return _before(lambda value: _as_json(kind, value), core_schema.json_schema(new), new.pop("ref", None))
+        if kind in ("model", "dataclass"):
+            new["cls"] = _Alias(schema["cls"].__name__, (), {"original": schema["cls"], "__new__": _instantiate})
         if kind == "any":
             return _before(_plain, new, new.pop("ref", None))
         if kind == "union":
@@ -76,7 +95,11 @@ class TypedPayloads:
 
 def _labelled(choice: Any, adapted: Any) -> Any:
     """An error names the choice by its label."""
-    return adapted if isinstance(choice, tuple) else (adapted, getattr(choice.get("cls"), "__name__", choice["type"]))
+    if isinstance(choice, tuple):
+        return adapted
+    # A reference is a class's qualified name, a colon and its id.
+    referred = choice.get("schema_ref", "").partition(":")[0].rpartition(".")[2]
+    return adapted, getattr(choice.get("cls"), "__name__", referred or choice["type"])
 
 
 def _lax(schema: dict[str, Any]) -> dict[str, Any]:
