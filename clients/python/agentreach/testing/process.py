@@ -12,8 +12,10 @@ import sys
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
 
-import aiohttp
+from agentreach.transport.timers import timeout
 
 # Asks Linux to kill it when its parent dies, and becomes the command. An ignored signal is inherited, from Python or
 # from nohup, and would leave the command deaf to `send_signal`.
@@ -59,11 +61,25 @@ class Process:
         """None unless it is running."""
         return self._child.pid if self._child is not None and self._child.returncode is None else None
 
-    def session(self) -> aiohttp.ClientSession:
-        """For its HTTP ports."""
+    def session(self) -> Any:
+        import aiohttp
+
         return aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(ssl=self.ssl_context() if self.ssl_context else True)
         )
+
+    async def get(self, url: str) -> tuple[int, bytes]:
+        """The status and body from one of its HTTP ports. Raises OSError. The SDK has no HTTP library to ask."""
+        parts = urlsplit(url)
+        context = (self.ssl_context or ssl.create_default_context)() if parts.scheme == "https" else None
+        reader, writer = await asyncio.open_connection(parts.hostname, parts.port, ssl=context)
+        with contextlib.closing(writer):
+            # In HTTP/1.0 the body is all that follows the headers.
+            writer.write(f"GET {parts.path or '/'}?{parts.query} HTTP/1.0\r\nHost: {parts.netloc}\r\n\r\n".encode())
+            head, _, body = (await reader.read()).partition(b"\r\n\r\n")
+        if not head.startswith(b"HTTP/"):
+            raise ConnectionError(f"{url} did not answer")
+        return int(head.split()[1]), body
 
     async def start(self, *, wait: bool = True) -> None:
         if self.pid is None:
@@ -77,13 +93,12 @@ class Process:
         """Waits for `ready_url` to answer 200, and raises OSError with the log's end if it does not."""
         if not self.ready_url:
             return
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(seconds), self.session() as session:
+        with contextlib.suppress(asyncio.TimeoutError):
+            async with timeout(seconds):
                 while self.pid is not None:
-                    with contextlib.suppress(aiohttp.ClientError):
-                        async with session.get(self.ready_url) as response:
-                            if response.ok:
-                                return
+                    with contextlib.suppress(OSError):
+                        if (await self.get(self.ready_url))[0] < 400:
+                            return
                     await asyncio.sleep(0.025)
         tail = "\n".join(self.log.read_text(errors="replace").splitlines()[-5:])
         raise OSError(f"{self.name} did not become ready. The end of {self.log}:\n{tail}")
@@ -113,7 +128,7 @@ class Process:
         self.resume()
         try:
             await asyncio.wait_for(self.wait(), seconds)
-        except TimeoutError:
+        except asyncio.TimeoutError:
             await self.kill()
         return await self.wait()
 

@@ -1,12 +1,26 @@
-"""Finds a program on PATH, or installs conda-forge's build of it into the user's cache."""
+"""Finds what a stack runs: the services, and programs on PATH or else from conda-forge, in the user's cache."""
 
 import asyncio
-import fcntl
+import importlib.util
 import os
 import shutil
 import subprocess
 import sys
 from pathlib import Path
+
+
+def services_python() -> str:
+    """This Python if it has the services. Beside the SDK alone, that of the `reach` command on PATH."""
+    if sys.platform != "linux":
+        raise OSError("Stack runs the services, which need Linux. Here, test with agentreach.testing.Fake")
+    if importlib.util.find_spec("reach_router"):
+        return sys.executable
+    if (reach := shutil.which("reach")) and (python := Path(reach).resolve().with_name("python")).exists():
+        return str(python)
+    raise OSError(
+        "Stack runs the services, which agent-reach-mesh-sdk does not include. Put the `reach` command on PATH, with "
+        "`pipx install .` or `uv tool install .` in a clone of the project, or test with agentreach.testing.Fake"
+    )
 
 
 def cache_folder() -> Path:
@@ -20,6 +34,8 @@ async def find(program: str, package: str | None = None) -> Path:
 
 async def install(program: str, package: str) -> Path:
     """conda-forge's build, whatever is on PATH. `package` may give a version, as in `python=3.13`."""
+    import fcntl  # Windows has none, and must be able to import `Fake`.
+
     cache = cache_folder()
     prefix, complete = cache / package.replace("=", "-"), cache / f"{package}.installed"
     if not (complete.exists() and (prefix / "bin" / program).exists()):
@@ -29,7 +45,7 @@ async def install(program: str, package: str) -> Path:
             print(f"Installing {package} from conda-forge into {prefix}", file=sys.stderr)
             # In a process of its own: rattler's threads would stay for the rest of this one's life.
             # The event loop would start it by a real fork, in which gRPC's handlers can crash the child.
-            command = [sys.executable, "-c", _INSTALL, package, str(prefix)]
+            command = [services_python(), "-c", _INSTALL, package, str(prefix)]
             installer = await asyncio.to_thread(subprocess.run, command, stderr=subprocess.PIPE)
             problem = installer.stderr.decode(errors="replace").strip()
             if not (prefix / "bin" / program).exists():

@@ -3,9 +3,10 @@
 import asyncio
 import threading
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Any
 
 import grpc
+from typing_extensions import Self
 
 from agentreach.errors import ReachError
 from agentreach.transport import dial

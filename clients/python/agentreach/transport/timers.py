@@ -1,9 +1,16 @@
 """Timers cheap enough to give one to every call: those due in the same tick share a loop timer."""
 
 import asyncio
+import sys
 from collections.abc import Callable
 from time import monotonic
 from typing import Protocol
+
+# Catch `asyncio.TimeoutError`, which before Python 3.11 is not the built-in one.
+if sys.version_info >= (3, 11):
+    from asyncio import timeout as timeout
+else:
+    from async_timeout import timeout as timeout
 
 _TICKS_PER_SECOND = 200
 

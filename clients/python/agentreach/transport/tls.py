@@ -34,10 +34,10 @@ class Pem:
             context.load_verify_locations(cadata=self.ca.decode("ascii", "ignore"))
         if self.certificate is not None and self.key is not None:
             # The ssl module reads a key only from a file. This one is private, and gone at once.
-            with tempfile.NamedTemporaryFile(buffering=0) as pair:
-                pair.write(self.certificate + b"\n" + self.key)
+            with tempfile.TemporaryDirectory() as folder:
+                (pair := Path(folder, "pair.pem")).write_bytes(self.certificate + b"\n" + self.key)
                 # Without a password, OpenSSL would ask the terminal for one.
-                context.load_cert_chain(pair.name, password="")
+                context.load_cert_chain(pair, password="")
         return context
 
 

@@ -7,9 +7,10 @@ import sys
 from collections.abc import Callable
 from contextvars import ContextVar
 from decimal import Decimal, InvalidOperation
-from typing import Any, Self
+from typing import Any
 
 from pydantic_core import SchemaSerializer, core_schema, from_json, to_json
+from typing_extensions import Self
 
 # The writer cannot be handed a number's text. So it writes a marked string, which `dumps` replaces.
 _MARK = os.urandom(16).hex()
@@ -22,9 +23,10 @@ _marked: ContextVar[list[str]] = ContextVar("marked")
 _DOUBLES_DIGITS = 17
 _SHAPES = bytes.maketrans(b"123456789.E+-]} \t\r\n", b"0000000000eee,,,,,,")
 _LONG_RUN = b"0" * (_DOUBLES_DIGITS + 1)
-_LONG_EXPONENT = re.compile(rb"e000(?<=[0e]e000)0*+(?![^,])")
+_LONG_EXPONENT = re.compile(rb"e000(?<=[0e]e000)0*(?![^,])")
 _STARTS = bytes.maketrans(b"[:", b",,")
-_MANY_DIGITS = re.compile(rb",0{0,200}+[^,]{18}(?<=\d{18})")
+# `(?=(x))\1` never backtracks into x. Python 3.10 has no possessive quantifiers.
+_MANY_DIGITS = re.compile(rb",(?=(0{0,200}))\1[^,]{18}(?<=\d{18})")
 
 
 def _serialize(number: "ExactFloat") -> str | float:

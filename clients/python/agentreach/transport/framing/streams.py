@@ -10,6 +10,7 @@ import grpc
 from agentreach.errors import ReachError
 from agentreach.transport import dial
 from agentreach.transport.framing import FRAMING
+from agentreach.transport.timers import timeout
 from agentreach.transport.tls import Tls
 
 # What reading or writing raises once a stream is over, at either end.
@@ -56,7 +57,7 @@ async def connect(
     channel = dial.channel(address, tls=tls, name=name, via=via)
     try:
         call: Any = channel.stream_stream(method)(metadata=(*metadata, FRAMING))
-        async with asyncio.timeout(seconds):
+        async with timeout(seconds):
             greeting = {key: value for key, value in await call.initial_metadata() if isinstance(value, str)}
             stream = Stream(call.read, call.write, greeting, call.done_writing, channel.close)
             if stream.is_framed:
@@ -67,7 +68,7 @@ async def connect(
         await channel.close()
         if isinstance(error, grpc.RpcError):
             raise dial.failure(error, f"{peer} at {address}", tls) from None
-        if isinstance(error, TimeoutError):
+        if isinstance(error, asyncio.TimeoutError):
             raise ReachError("UNAVAILABLE", f"cannot reach {peer} at {address}: it does not answer") from None
         raise
 
