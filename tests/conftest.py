@@ -12,6 +12,8 @@ from hypothesis import HealthCheck, settings
 
 from agentreach import Client
 from agentreach.testing import Stack
+from agentreach.testing.process import Process
+from tests import forks
 from tests.agents import Agents
 
 settings.register_profile(
@@ -21,6 +23,7 @@ settings.register_profile("long", settings.get_profile("seeded"), derandomize=Fa
 settings.load_profile(os.environ.get("FUZZ", "seeded"))
 # Tests make tenants as they go, and their servers listen on loopback. tests/egress gives its stack other ranges.
 os.environ["REACH_TENANT_ADDRESSES"] = "*=127.0.0.1"
+Process.start = forks.start
 
 # Under nohup, or `&` in a script, children would inherit that these are ignored. A handler is not inherited.
 for number in (signal.SIGINT, signal.SIGHUP, signal.SIGQUIT):
