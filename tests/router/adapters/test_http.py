@@ -11,13 +11,14 @@ from agentreach.testing.ports import free_port
 from agentreach.wire.payloads import JSON
 from reach_common.policy.protocols.http import Options
 from reach_router.adapters import formats
-from reach_router.adapters.codecs import url_templates
+from reach_router.adapters.codecs.http_requests import RequestBuilder
 from reach_router.failures import Failed
 from tests.waiting import fails, gathered
 
 
 def url_for(payload, **options):
-    return str(url_templates.fill(URL("http://erp.test/api/?k=1"), Options(**options), payload.encode(), JSON))
+    builder = RequestBuilder(URL("http://erp.test/api/?k=1"), Options(**options), formats.JSON.write)
+    return str(builder.build(payload.encode(), JSON).url)
 
 
 def streaming(*pieces, content_type="text/event-stream", pause=0):
@@ -43,7 +44,9 @@ def test_values_are_escaped_and_exact():
     assert url == "http://erp.test/api/stock/a%2Fb%3Fc%23%252e%20%E8%8B%8F?k=1&p=1.10&q=x%26y%3Dz%2B-true&n=5"
 
 
-@pytest.mark.parametrize("sku", ["..", ".", "", "../admin", "a/../b", "..\\x", "..;", None, [1], "x" * 9000, "\ud83d"])
+@pytest.mark.parametrize(
+    "sku", ["..", ".", "", "../admin", "a/../b", "..\\x", "..;", None, [], [[1]], "x" * 9000, "\ud83d"]
+)
 def test_a_value_cannot_leave_its_place_in_the_path(sku):
     with pytest.raises(Failed) as caught:
         url_for(json.dumps({"sku": sku}), path="/stock/{sku}/level")

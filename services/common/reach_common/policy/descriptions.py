@@ -18,6 +18,7 @@ MAX_BYTES = 256 * 1024
 _DEFAULT_HEARTBEAT_SECONDS = 30
 MAX_WEIGHT = 10_000
 _MAX_CAPABILITIES = 1000
+MAX_SYSTEM_CAPABILITIES = 5000
 
 
 class Flaw(ReachError):
@@ -37,6 +38,18 @@ def check_protocol(agent: AgentDesc) -> None:
 def complete(agent: AgentDesc) -> None:
     if agent.ByteSize() > MAX_BYTES:
         raise _too_large()
+    _complete(agent, _MAX_CAPABILITIES)
+    # The Struct beside a schema can be several times its size.
+    if agent.ByteSize() > 4 * MAX_BYTES:
+        raise _too_large()
+
+
+def complete_system(agent: AgentDesc) -> None:
+    """A system is no record of its own in etcd, so only the policy's limit bounds its size."""
+    _complete(agent, MAX_SYSTEM_CAPABILITIES)
+
+
+def _complete(agent: AgentDesc, max_capabilities: int) -> None:
     if agent.schema_version > SCHEMA_VERSION:
         raise _invalid("schema_version", f"{agent.schema_version} is unknown; this release reads {SCHEMA_VERSION}")
     if agent.HasField("auth"):
@@ -52,10 +65,9 @@ def complete(agent: AgentDesc) -> None:
         _check("allowed_callers", names.check_pattern, pattern)
     _complete_endpoint(agent)
     _complete_numbers(agent)
+    if len(agent.capabilities) > max_capabilities:
+        raise _invalid("capabilities", f"an agent may have at most {max_capabilities}")
     _complete_capabilities(agent)
-    # The Struct beside a schema can be several times its size.
-    if agent.ByteSize() > 4 * MAX_BYTES:
-        raise _too_large()
 
 
 def _complete_endpoint(agent: AgentDesc) -> None:
@@ -92,8 +104,6 @@ def _complete_numbers(agent: AgentDesc) -> None:
 def _complete_capabilities(agent: AgentDesc) -> None:
     if not agent.capabilities:
         agent.capabilities.add(id=agent.name)
-    if len(agent.capabilities) > _MAX_CAPABILITIES:
-        raise _invalid("capabilities", f"an agent may have at most {_MAX_CAPABILITIES}")
     _check("labels", names.label_set, agent.labels)
     seen = set()
     for index, capability in enumerate(agent.capabilities):

@@ -186,8 +186,8 @@ class CapabilityPolicy(Section):
     """A JMESPath that makes the payload to deliver out of the caller's."""
     map_reply: Expression | None = None
     """A JMESPath that makes the caller's reply, or each of its chunks, out of the agent's."""
-    validate_input: bool = Field(False, alias="validate")
-    """Refuse a payload that does not fit the input_schema, before any agent sees it."""
+    validate_input: bool | None = Field(None, alias="validate")
+    """Refuse a payload that does not fit the input_schema, before any agent sees it. By default as its system says."""
     checks: Checks = NO_CHECKS
     idempotent: bool | None = None
     """Overrides what the agents say."""

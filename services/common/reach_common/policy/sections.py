@@ -9,7 +9,7 @@ from pydantic_core import PydanticCustomError
 from reach_common.names import check_name
 
 
-def _check_expression(text: str) -> str:
+def check_expression(text: str) -> str:
     try:
         jmespath.compile(text)
     except RecursionError:
@@ -22,7 +22,7 @@ def _check_expression(text: str) -> str:
 
 
 Name = Annotated[str, AfterValidator(check_name)]
-Expression = Annotated[str, AfterValidator(_check_expression)]
+Expression = Annotated[str, AfterValidator(check_expression)]
 # 90 is shown as it was written, not as 90.0.
 Number = Annotated[float, PlainSerializer(lambda n: int(n) if isinstance(n, float) and n.is_integer() else n)]
 Seconds = Annotated[Number, Field(gt=0, le=86400)]

@@ -6,7 +6,7 @@ import re
 from typing import Annotated, Literal, Self
 
 from google.protobuf.json_format import ParseDict, ParseError
-from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, PlainSerializer, model_validator
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, JsonValue, PlainSerializer, model_validator
 from yarl import URL
 
 from agentreach.errors import ReachError
@@ -105,16 +105,23 @@ class SystemCapability(Section):
     labels: list[str] = []
     idempotent: bool | None = None
     input_schema: JsonObject | None = None
+    output_schema: JsonObject | None = None
     options: JsonObject = Field(default_factory=lambda: "{}")
     """For the protocol's adapter."""
+    imported: str = ""
+    """Checksums of what an import wrote, by which the next import tells your edits. Without it, it is all yours."""
 
     def message(self) -> Capability:
-        fields = self.model_dump(exclude={"input_schema", "options"})
+        fields = self.model_dump(exclude={"input_schema", "output_schema", "options", "imported"})
         options = "" if self.options == "{}" else self.options
-        return Capability(**fields, input_schema_json=self.input_schema or "", options_json=options)
+        schemas = {"input_schema_json": self.input_schema, "output_schema_json": self.output_schema}
+        return Capability(**fields, **schemas, options_json=options)
 
 
 class System(Overrides):
+    # Pydantic has taken the name `validate`.
+    model_config = ConfigDict(serialize_by_alias=True)
+
     name: Name
     endpoint: str
     protocol: str = ""
@@ -128,6 +135,8 @@ class System(Overrides):
     timeout_seconds: Seconds | None = None
     max_concurrency: Count | None = None
     allowed_callers: list[str] = []
+    validate_input: bool = Field(False, alias="validate")
+    """Refuse a payload that does not fit its capability's input_schema, unless that capability's policy says not to."""
     capabilities: list[SystemCapability] = []
     """By default one, named after the system."""
 
@@ -146,9 +155,11 @@ class System(Overrides):
         return self
 
     def agent(self) -> AgentDesc:
-        fields = self.model_dump(exclude={*Overrides.model_fields, "capabilities"}, exclude_defaults=True)
+        fields = self.model_dump(
+            exclude={*Overrides.model_fields, "validate_input", "capabilities"}, exclude_defaults=True
+        )
         agent = ParseDict(fields, AgentDesc(capabilities=[each.message() for each in self.capabilities]))
-        descriptions.complete(agent)
+        descriptions.complete_system(agent)
         return agent
 
     def record(self, tenant: str, applied_at: float) -> InstanceRecord:

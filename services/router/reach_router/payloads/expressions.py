@@ -48,7 +48,7 @@ class _Parser(Parser):
 
 
 class ExactFunctions(Functions):
-    """The standard functions. All that compare do it through `equal` and `sort_keys`."""
+    """The standard functions, and `omit`. All that compare do it through `equal` and `sort_keys`."""
 
     average_digits = 17
     """How many more digits than the sum an average may have."""
@@ -125,6 +125,11 @@ class ExactFunctions(Functions):
     @signature({"types": ["number"]})
     def _func_floor(self, number: Any) -> float:
         return _as_json(exact(number).to_integral_value(ROUND_FLOOR))
+
+    @signature({"types": ["object", "null"]}, {"types": ["string"], "variadic": True})
+    def _func_omit(self, members: Any, *names: str) -> dict[str, Any]:
+        """Not in the standard, which cannot drop a key without naming all others and making the absent ones null."""
+        return {key: value for key, value in (members or {}).items() if key not in names}
 
     @signature({"types": []})
     def _func_to_number(self, value: Any) -> Any:

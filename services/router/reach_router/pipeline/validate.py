@@ -17,7 +17,14 @@ def applies(target: Target, mode: Mode) -> bool:
 
 
 async def run(call: Call, proceed: Proceed) -> Result:
-    require_fit(call)
+    try:
+        require_fit(call)
+    except ReachError:
+        if call.payload not in (b"", b"null"):
+            raise
+        # A caller with no fields to give need not write {}.
+        call.payload = b"{}"
+        require_fit(call)
     return await proceed()
 
 

@@ -6,6 +6,7 @@ from functools import cached_property
 from agentreach.v1.rollout_pb2 import ROLLOUT_STATE_RUNNING
 from reach_common.policy import rollouts
 from reach_common.policy.schema import Share
+from reach_common.policy.systems import System
 from reach_router.limits.cohort import Cohort
 from reach_router.limits.governor import Governor
 from reach_router.routing.hashing import Rotation, stable_hash
@@ -57,12 +58,21 @@ class Subset:
     def schemas(self) -> tuple[str, ...]:
         return tuple(sorted({endpoint.capability.input_schema_json for endpoint in self._pools} - {""}))
 
+    @cached_property
+    def enforced_schemas(self) -> tuple[str, ...]:
+        """Those of the systems that say `validate`."""
+        return tuple(sorted({each.capability.input_schema_json for each in self._pools if _validates(each)} - {""}))
+
     def pool_of(self, endpoint: Endpoint) -> Pool | None:
         return self._pools.get(endpoint)
 
     def has_identity(self, ref: str) -> bool:
         """Whether every instance has credentials of this name, so that the pick cannot matter."""
         return all(auth and ref in auth.named for auth in (each.instance.overrides.auth for each in self._pools))
+
+
+def _validates(endpoint: Endpoint) -> bool:
+    return isinstance(system := endpoint.instance.overrides, System) and system.validate_input
 
 
 def _connect(route: Route, governor: Governor) -> None:

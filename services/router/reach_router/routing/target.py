@@ -53,7 +53,7 @@ class Target:
         self.hashes = bool(route.policy.hash_on)
         self.idempotent = route.idempotent and not rules.is_person
         self.is_served = bool(subset.pools) or rules.is_person
-        self.schemas = subset.schemas if any(each.validate_input for each in rules.policies) else ()
+        self.schemas = _schemas(rules, subset)
         self.checks = _checks(rules, caller)
         # The stages that apply, by the request's mode.
         self.stages: dict[str, tuple[Any, ...]] = {}
@@ -75,6 +75,12 @@ class Target:
 
     def _identity(self) -> object:
         return self.rules.way, self.rules.policies, self.idempotent, self.schemas, self.checks
+
+
+def _schemas(rules: Rules, subset: Subset) -> tuple[str, ...]:
+    if any(each.validate_input for each in rules.policies):
+        return subset.schemas
+    return subset.enforced_schemas if rules.policies[-1].validate_input is None else ()
 
 
 def _checks(rules: Rules, caller: Principal) -> Checks:

@@ -1,71 +1,159 @@
-"""Fills a capability's path and query from the payload, so that no value can change the URL's structure."""
+"""Fills a capability's path, query, headers and cookies from the payload, so that no value changes their structure.
+
+All raise ValueError.
+"""
 
 import re
+from collections.abc import Iterable, Mapping
+from functools import partial
 from typing import Any
 from urllib.parse import quote, unquote
 
 from yarl import URL
 
-from agentreach.wire import payloads
-from reach_common.policy.protocols.http import FIELD, Options
-from reach_router.failures import Failed
+from reach_common.policy.protocols.http import FIELD, Options, Parameter, Styled
+from reach_router.adapters.codecs import styles
+from reach_router.adapters.codecs.fields import Fields, path_of
 from reach_router.payloads import exact_json
 
-_MAX_URL_CHARACTERS = 8000
+# For a URL, and for each header.
+_MAX_CHARACTERS = 8000
 # Some servers decode a path before they resolve it, or ignore what follows a semicolon.
 _DOT_SEGMENT = re.compile(r"[/\\]\.\.?([/\\;]|$)")
+_PATH_FIELD = re.compile(r"([.;]?)(.+?)(\*?)", re.DOTALL)
+_CONTROL = re.compile("[\x00-\x08\x0a-\x1f\x7f]")
 
 
-def fill(endpoint: URL, options: Options, payload: bytes, content_type: str) -> URL:
-    """Raises Failed."""
-    if not (options.path or options.query):
-        return endpoint
-    try:
-        return _url(endpoint, options, exact_json.loads(payload) if payloads.is_json(content_type) else None)
-    except (ValueError, RecursionError) as error:
-        raise Failed.invalid(f"the URL cannot be made from the payload: {error}") from None
+def _escape(text: str, safe: str = "") -> str:
+    _check_length(len(text))
+    return text if text.isascii() and text.isalnum() else quote(text, safe)
 
 
-def _url(endpoint: URL, options: Options, document: Any) -> URL:
-    # A template may name a field many times, so the size is known before anything is built.
-    size = 0
-    for name in FIELD.findall(" ".join([options.path or "", *map(exact_json.as_text, options.query.values())])):
-        _check_length(size := size + len(_field(document, name)))
-    path = endpoint.raw_path
-    if options.path:
-        # Fixed text and field names alternate.
-        parts = enumerate(FIELD.split(options.path))
-        own = "".join(_segment(document, part) if n % 2 else quote(part, "/%!$&'()*+,;=:@") for n, part in parts)
-        if _DOT_SEGMENT.search(unquote(own)):
-            raise ValueError("`.` and `..` cannot be part of a path")
-        path = path.rstrip("/") + own
-    query = [endpoint.raw_query_string] if endpoint.raw_query_string else []
-    for name, template in options.query.items():
-        value = FIELD.sub(lambda field: _field(document, field[1]), exact_json.as_text(template))
-        query.append(f"{quote(name, '')}={quote(value, '')}")
-    _check_length(len(path) + sum(map(len, query)))
-    return URL.build(
-        scheme=endpoint.scheme, authority=endpoint.raw_authority, path=path, query_string="&".join(query), encoded=True
-    )
+_escape_reserved = partial(_escape, safe=":/?@!$'()*,")
+# Only what a cookie cannot hold, since many servers do not decode cookies.
+_escape_cookie = partial(_escape, safe="!#$&'()*+/:<=>?@[]^`{|}")
 
 
 def _check_length(characters: int) -> None:
-    if characters > _MAX_URL_CHARACTERS:
-        raise ValueError(f"it would be longer than {_MAX_URL_CHARACTERS} characters")
+    if characters > _MAX_CHARACTERS:
+        raise ValueError(f"a URL or a header would be longer than {_MAX_CHARACTERS} characters")
 
 
-def _segment(document: Any, name: str) -> str:
-    if not (text := _field(document, name)):
-        raise ValueError(f"{name} is empty")
-    return quote(text, "")
+def _join(separator: str, pieces: Iterable[str]) -> str:
+    """A template may name a field many times, so it stops as soon as it is too long."""
+    kept, size = [], 0
+    for piece in pieces:
+        _check_length(size := size + len(piece))
+        kept.append(piece)
+    return separator.join(kept)
 
 
-def _field(document: Any, name: str) -> str:
-    value = document
-    for key in name.split("."):
-        value = value.get(key) if isinstance(value, dict) else None
-    if value is None:
-        raise ValueError(f"{name} is missing")
-    if isinstance(value, dict | list):
-        raise ValueError(f"{name} must be text, a number or a boolean")
-    return exact_json.as_text(value)
+class _Value:
+    """A parameter's template. A field alone keeps its type, and fields among other text become text."""
+
+    def __init__(self, name: str, parameter: Parameter) -> None:
+        self.name, self.parameter = name, parameter
+        # Fixed text and fields alternate.
+        self._parts = FIELD.split(parameter.value)
+        self._paths = {field: path_of(field) for field in self._parts[1::2]}
+        self._alone = self._paths[self._parts[1]] if self._parts[::2] == ["", ""] else None
+
+    def fill(self, fields: Fields) -> Any:
+        """None if it is to be left out."""
+        value = fields.get(self._alone) if self._alone else self._text(fields) if self._paths else self._parts[0]
+        if self.parameter.required and (value is None or (value in ([], {}) and self.parameter.style != "json")):
+            raise ValueError(f"{self._parts[1]} is missing or empty")
+        return value
+
+    def _text(self, fields: Fields) -> str | None:
+        values = {field: fields.get(path) for field, path in self._paths.items()}
+        if len(missing := [field for field, value in values.items() if value is None]) == len(values):
+            return None
+        if missing:
+            raise ValueError(f"{missing[0]} is missing")
+        return _join("", (styles.scalar(part, values[part]) if n % 2 else part for n, part in enumerate(self._parts)))
+
+
+class _Pairs:
+    """A query, or cookies."""
+
+    def __init__(self, parameters: Mapping[str, Parameter], escape: styles.Escape, others: Iterable[str] = ()) -> None:
+        self._values = [_Value(*each) for each in parameters.items()]
+        self._escape = escape
+        self._taken = set(map(styles.stem, (*parameters, *others)))
+
+    def fill(self, fields: Fields) -> styles.Pairs:
+        for each in self._values:
+            if (value := each.fill(fields)) is not None:
+                escape = _escape_reserved if each.parameter.allow_reserved else self._escape
+                yield from styles.pairs(each.name, value, each.parameter, escape, self._taken)
+
+
+class _Segment:
+    """A field in a path. As in RFC 6570, `.` or `;` before it is the style label or matrix, and `*` explodes it."""
+
+    def __init__(self, expression: str) -> None:
+        found = _PATH_FIELD.fullmatch(expression)
+        assert found
+        self._operator, self._path, self._explode = found[1], path_of(found[2]), bool(found[3])
+        self._name = ".".join(self._path)
+
+    def fill(self, fields: Fields) -> str:
+        if (value := fields.get(self._path)) is None:
+            raise ValueError(f"{self._name} is missing")
+        if self._operator == ";":
+            pairs = styles.pairs(self._path[-1], value, Styled(explode=self._explode), _escape)
+            text = _join("", (f";{key}={each}" if each else f";{key}" for key, each in pairs))
+        else:
+            delimiter = "." if self._operator and self._explode else ","
+            text = self._operator + styles.joined(self._name, value, _escape, delimiter, self._explode)
+        if text == self._operator or not text:
+            raise ValueError(f"{self._name} is empty")
+        return text
+
+
+class UrlTemplate:
+    def __init__(self, endpoint: URL, options: Options) -> None:
+        self._endpoint = endpoint
+        parts = enumerate(FIELD.split(options.path) if options.path else ())
+        self._path = [_Segment(part) if n % 2 else quote(part, "/%!$&'()*+,;=:@") for n, part in parts]
+        self._query = _Pairs(options.query, _escape, endpoint.query)
+
+    def fill(self, fields: Fields) -> URL:
+        endpoint, path = self._endpoint, self._endpoint.raw_path
+        if self._path:
+            own = _join("", (part if isinstance(part, str) else part.fill(fields) for part in self._path))
+            if _DOT_SEGMENT.search(unquote(own)):
+                raise ValueError("`.` and `..` cannot be part of a path")
+            path = path.rstrip("/") + own
+        query = _join("&", map("=".join, self._query.fill(fields)))
+        if fixed := endpoint.raw_query_string:
+            query = f"{fixed}&{query}" if query else fixed
+        _check_length(len(path) + len(query))
+        return URL.build(
+            scheme=endpoint.scheme, authority=endpoint.raw_authority, path=path, query_string=query, encoded=True
+        )
+
+
+class HeaderTemplates:
+    def __init__(self, options: Options) -> None:
+        self._values = [_Value(*each) for each in options.headers.items()]
+        self._cookies = _Pairs(options.cookies, _escape_cookie) if options.cookies else None
+
+    def fill(self, fields: Fields) -> dict[str, str]:
+        headers = {}
+        for each in self._values:
+            if (value := each.fill(fields)) is not None and each.parameter.style == "json":
+                headers[each.name] = exact_json.dumps(value)
+            elif value not in (None, [], {}):
+                headers[each.name] = styles.joined(each.name, value, explode=bool(each.parameter.explode))
+        for name, text in headers.items():
+            _check_length(len(text))
+            if _CONTROL.search(text):
+                raise ValueError(f"the header {name} cannot hold a line break or another control character")
+        if self._cookies:
+            # A key of an object becomes a cookie's name, in which `=` would begin the value.
+            pairs = (f"{name.replace('=', '%3D')}={text}" for name, text in self._cookies.fill(fields))
+            if cookies := _join("; ", pairs):
+                headers["Cookie"] = cookies
+        return headers
