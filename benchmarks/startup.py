@@ -18,12 +18,19 @@ from benchmarks.rounds import Rounds
 
 _REACH = str(Path(sys.executable).with_name("reach"))
 _BASELINE = "import grpc"
+_SDK = "from agentreach import Client"
 _COMMANDS = {
     _BASELINE: [sys.executable, "-c", "import grpc"],
-    "import agentreach": [sys.executable, "-c", "import agentreach"],
+    # What any call needs, so the least that the next could take.
+    "grpc, protobuf and pydantic-core": [
+        sys.executable,
+        "-c",
+        "import grpc, google.protobuf.struct_pb2, pydantic_core",
+    ],
+    _SDK: [sys.executable, "-c", _SDK],
     "reach --help": [_REACH, "--help"],
 }
-_BOUNDS = {"import agentreach": 1.5, "reach --help": 2, "reach dev": 40}
+_BOUNDS = {_SDK: 1.5, "reach --help": 2, "reach dev": 40}
 
 
 def _run(command: list[str]) -> Figures:
@@ -68,9 +75,9 @@ def main() -> None:
         figures, by_process = _dev()
         results["reach dev"].append(figures)
     results = {name: each[1:] for name, each in results.items()}
-    print(f"\n{'median':17} {'ms':>6} {'CPU ms':>7}")
+    print(f"\n{'median':32} {'ms':>6} {'CPU ms':>7}")
     for name, each in results.items():
-        row = f"{name:17} {median(one['ms'] for one in each):6.0f} {median(one['CPU ms'] for one in each):7.0f}"
+        row = f"{name:32} {median(one['ms'] for one in each):6.0f} {median(one['CPU ms'] for one in each):7.0f}"
         if bound := _BOUNDS.get(name):
             verdict = report.judge(Target("ms", "≤", bound, [_BASELINE], name), results)
             row += f"   {verdict.value:5.2f}× against ≤ {bound:g}×: {verdict.outcome}"

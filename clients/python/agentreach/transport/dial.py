@@ -2,7 +2,7 @@
 
 import hmac
 from collections.abc import Mapping, Sequence
-from typing import Any, cast
+from typing import Any, TypeAlias, cast
 
 import grpc
 
@@ -11,7 +11,7 @@ from agentreach.transport import handshakes
 from agentreach.transport.tls import Pem, Tls, default
 
 Metadata = tuple[tuple[str, str], ...]
-ServerContext = grpc.aio.ServicerContext[Any, Any]
+ServerContext: TypeAlias = grpc.aio.ServicerContext[Any, Any]
 
 CONNECT_SECONDS = 3.0
 # A server closes a connection that has had no call for this long, give or take a tenth. That fails a call which is

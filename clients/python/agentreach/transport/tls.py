@@ -5,7 +5,6 @@ import ipaddress
 import logging
 import os
 import ssl
-import tempfile
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -33,6 +32,8 @@ class Pem:
         if self.ca is not None:
             context.load_verify_locations(cadata=self.ca.decode("ascii", "ignore"))
         if self.certificate is not None and self.key is not None:
+            import tempfile  # It is slow to import, and few callers have a certificate.
+
             # The ssl module reads a key only from a file. This one is private, and gone at once.
             with tempfile.TemporaryDirectory() as folder:
                 (pair := Path(folder, "pair.pem")).write_bytes(self.certificate + b"\n" + self.key)
