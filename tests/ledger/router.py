@@ -4,6 +4,9 @@ import asyncio
 import contextlib
 import itertools
 import secrets
+from time import monotonic
+
+import grpc
 
 from agentreach.transport import dial
 from agentreach.v1 import ledger_pb2 as wire
@@ -14,50 +17,85 @@ from reach_common.store import keys
 from reach_common.store.etcd import Etcd
 from tests.waiting import eventually
 
+_OUTAGE_SECONDS = 30
+
 
 class Router:
-    """One stream. Each operation returns a future of its result, and `work` gathers the tasks handed out."""
+    """Each operation returns a future of its result, and `work` gathers the tasks handed out.
+
+    The ledger ends a stream when either side stalls, as on a busy machine. Like a real router, this one then opens
+    another, repeats what is unanswered, and reports the tasks that it holds. If the ledger stays away, futures fail.
+    """
 
     def __init__(self, ledger, capacity=0):
         self._ledger = ledger
         self.capacity = capacity
         self.work = asyncio.Queue()
         self._ids = itertools.count(1)
-        self._results = {}
+        self._unanswered = {}
+        self._held = {}
         self._requests = asyncio.Queue()
+        self._heard_at = monotonic()
 
     async def __aenter__(self):
         self._channel = dial.channel(self._ledger.address)
-        stream = LedgerStub(self._channel).Exchange(self._outgoing(), metadata=dial.bearer(self._ledger.secret))
-        self._reader = asyncio.create_task(self._read(stream))
+        self._link = asyncio.create_task(self._stay_linked())
         return self
 
     async def __aexit__(self, *_):
         await self.close()
 
     async def close(self):
-        self._reader.cancel()
+        self._link.cancel()
         await self._channel.close()
 
-    async def _outgoing(self):
+    async def _stay_linked(self):
         while True:
-            operations = []
-            with contextlib.suppress(TimeoutError):
-                operations.append(await asyncio.wait_for(self._requests.get(), 0.2))
-            while not self._requests.empty() and operations[-1:] and operations[-1].ByteSize() < 1 << 16:
-                operations.append(self._requests.get_nowait())
-            yield wire.ExchangeRequest(operations=operations, task_capacity=self.capacity)
+            stream = LedgerStub(self._channel).Exchange(metadata=dial.bearer(self._ledger.secret))
+            writer = asyncio.create_task(self._write(stream))
+            try:
+                with contextlib.suppress(grpc.aio.AioRpcError):
+                    await self._read(stream)
+            finally:
+                writer.cancel()
+            if monotonic() - self._heard_at > _OUTAGE_SECONDS:
+                while self._unanswered:
+                    _, (_, result) = self._unanswered.popitem()
+                    if not result.done():
+                        result.set_exception(ConnectionError(f"the ledger stays away: {await stream.details()}"))
+            await asyncio.sleep(0.1)
+            self._requests = asyncio.Queue()
+            for operation, _ in self._unanswered.values():
+                self._requests.put_nowait(operation)
+            for record in self._held.values():
+                self.report(record, attempts=record.task.attempts)
+
+    async def _write(self, stream):
+        with contextlib.suppress(grpc.aio.BaseError, asyncio.InvalidStateError):
+            while True:
+                operations = []
+                with contextlib.suppress(TimeoutError):
+                    async with asyncio.timeout(0.2):
+                        operations.append(await self._requests.get())
+                while not self._requests.empty() and operations[-1:] and operations[-1].ByteSize() < 1 << 16:
+                    operations.append(self._requests.get_nowait())
+                await stream.write(wire.ExchangeRequest(operations=operations, task_capacity=self.capacity))
 
     async def _read(self, stream):
         async for response in stream:
+            self._heard_at = monotonic()
             for result in response.results:
-                self._results.pop(result.id).set_result(result)
+                if not (future := self._unanswered.pop(result.id)[1]).done():
+                    future.set_result(result)
             for work in response.work:
+                self._held[work.record.task.id] = work.record
                 self.work.put_nowait(work.record)
 
     def send(self, **kind):
-        operation = wire.Operation(id=next(self._ids), **kind)
-        self._results[operation.id] = result = asyncio.get_running_loop().create_future()
+        operation, result = wire.Operation(id=next(self._ids), **kind), asyncio.get_running_loop().create_future()
+        self._unanswered[operation.id] = operation, result
+        if operation.report.WhichOneof("outcome"):
+            self._held.pop(operation.report.task_id, None)
         self._requests.put_nowait(operation)
         return result
 
