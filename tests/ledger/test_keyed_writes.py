@@ -3,6 +3,7 @@ import asyncio
 import pytest
 
 from agentreach import SyncClient
+from agentreach.client.calls import Call
 from agentreach.v1.envelope_pb2 import Meta
 from tests.ledger.people import Person, on_both_databases
 from tests.waiting import eventually, fails, gathered
@@ -122,7 +123,7 @@ async def test_a_chunk_stretches_a_default_deadline(agents, reach, name):
 
     await agents.serve(write)
     # As a handler would call with one second of its default deadline left.
-    call = reach._start(name, None, KEY, Meta(timeout_ms=1000, timeout_extends=True))
+    call = Call(reach._routers(), name, None, KEY, Meta(timeout_ms=1000, timeout_extends=True))
     assert (await call.reply()).payload == [1, 2]
 
 

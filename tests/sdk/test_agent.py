@@ -204,10 +204,6 @@ async def test_mistakes_in_declaring_an_agent_are_named(stack, name):
     agent = stack.agent("no name")
     with pytest.raises(RuntimeError, match="offers nothing"):
         await agent.__aenter__()
-    with pytest.raises(TypeError, match="must take"):
-        agent.capability(name)(lambda: None)
     agent.capability(name)(coroutine)
-    with pytest.raises(ValueError, match="already offers"):
-        agent.capability(name)(coroutine)
     with pytest.raises(ReachError, match="'no name' is not a name"):
         await agent.__aenter__()

@@ -8,6 +8,7 @@ import pytest
 import agentreach
 import agentreach.testing
 from agentreach import Client, ReachError, SyncClient
+from agentreach.client import stand_ins
 from agentreach.testing.ports import free_port
 from tests.relay import Relay
 from tests.waiting import code_of, eventually, fails, gathered
@@ -17,15 +18,28 @@ def test_the_public_names():
     assert set(agentreach.__all__) == {
         "Agent", "CallContext", "CallOptions", "Client", "Progress", "ReachError", "Rejected", "Reply", "Retryable",
         "Stream", "SyncCallContext", "SyncClient", "SyncStream", "Tls", "ApprovalPending",
-        "InputRequired", "SyncTask", "Task", "Restart", "TaskRestarted",
+        "InputRequired", "SyncTask", "Task", "Restart", "TaskRestarted", "Capability", "Tool", "call_headers",
+        "detached",
     }  # fmt: skip
-    assert set(agentreach.testing.__all__) == {"Process", "Stack"}
+    assert set(agentreach.testing.__all__) == {"Fake", "Process", "Stack"}
     methods = [{name for name in vars(client) if not name.startswith("_")} for client in (Client, SyncClient)]
-    assert methods == [{"call", "stream", "route", "submit", "task", "signing_secret", "close"}] * 2
+    assert methods[0] == methods[1]
+    assert methods[0] == {
+        "call",
+        "stream",
+        "route",
+        "submit",
+        "task",
+        "signing_secret",
+        "capabilities",
+        "tools",
+        "close",
+    }
 
 
 async def test_a_client_finds_the_context_file_or_says_what_is_missing(stack, agents, name, monkeypatch, tmp_path):
     await agents.sdk()
+    monkeypatch.setattr(stand_ins, "active", [])
     for variable in ("REACH_TOKEN", "REACH_ROUTERS"):
         monkeypatch.delenv(variable, raising=False)
     monkeypatch.setenv("REACH_CONTEXT", str(stack.context))
@@ -35,7 +49,7 @@ async def test_a_client_finds_the_context_file_or_says_what_is_missing(stack, ag
 
     monkeypatch.setenv("REACH_CONTEXT", str(tmp_path))
     with pytest.raises(ReachError, match="start `reach dev`"):
-        Client()
+        await Client().call(name)
 
 
 async def test_a_sync_client_serves_many_threads_beside_an_asyncio_client(stack, agents, reach, name, caplog):

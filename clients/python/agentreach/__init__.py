@@ -12,13 +12,17 @@ if TYPE_CHECKING:
     from agentreach.agent.call_context import SyncCallContext as SyncCallContext
     from agentreach.client.async_client import Client as Client
     from agentreach.client.calls import Stream as Stream
+    from agentreach.client.catalog import Capability as Capability
     from agentreach.client.options import CallOptions as CallOptions
+    from agentreach.client.serving import call_headers as call_headers
+    from agentreach.client.serving import detached as detached
     from agentreach.client.sync_client import SyncClient as SyncClient
     from agentreach.client.sync_client import SyncStream as SyncStream
     from agentreach.client.sync_client import SyncTask as SyncTask
     from agentreach.client.tasks import Restart as Restart
     from agentreach.client.tasks import Task as Task
     from agentreach.client.tasks import TaskRestarted as TaskRestarted
+    from agentreach.client.tools import Tool as Tool
     from agentreach.errors import ApprovalPending as ApprovalPending
     from agentreach.errors import InputRequired as InputRequired
     from agentreach.errors import ReachError as ReachError
@@ -34,9 +38,12 @@ else:
         "agent.call_context": ("CallContext", "SyncCallContext"),
         "client.async_client": ("Client",),
         "client.calls": ("Stream",),
+        "client.catalog": ("Capability",),
         "client.options": ("CallOptions",),
+        "client.serving": ("call_headers", "detached"),
         "client.sync_client": ("SyncClient", "SyncStream", "SyncTask"),
         "client.tasks": ("Restart", "Task", "TaskRestarted"),
+        "client.tools": ("Tool",),
         "errors": ("ApprovalPending", "InputRequired", "ReachError", "Rejected", "Retryable"),
         "transport.tls": ("Tls",),
         "wire.replies": ("Progress", "Reply"),

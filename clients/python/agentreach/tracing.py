@@ -1,14 +1,12 @@
-"""Joins calls to a program's logs and OpenTelemetry spans. OpenTelemetry is loaded only where it is in use."""
+"""Joins calls to a program's OpenTelemetry spans. OpenTelemetry is loaded only where it is in use."""
 
 import atexit
-import functools
 import logging
 import os
 import sys
 import threading
 from contextlib import AbstractContextManager
-from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from opentelemetry.context import Context
@@ -20,35 +18,12 @@ if TYPE_CHECKING:
 log = logging.getLogger("agentreach")
 
 
-class TracedCall(Protocol):
-    @property
-    def envelope(self) -> "Envelope": ...
-
-    @property
-    def trace_id(self) -> str: ...
-
-
-# The call that this task or thread serves.
-serving: ContextVar[TracedCall | None] = ContextVar("agentreach.serving", default=None)
 _API = "opentelemetry.trace"
 _SHUTDOWN_TIMEOUT_SECONDS = 2.0
 
 
 def is_sampled(flags: str) -> bool:
     return flags[-1:] in ("1", "3", "5", "7", "9", "b", "d", "f")
-
-
-@functools.cache
-def add_trace_id_to_logs() -> None:
-    """A record factory would not do: it makes `extra={"trace_id": …}` raise."""
-    make_record = logging.Logger.makeRecord
-
-    def make_traced_record(*arguments: Any, **keywords: Any) -> logging.LogRecord:
-        record, request = make_record(*arguments, **keywords), serving.get()
-        vars(record).setdefault("trace_id", request.trace_id if request else "")
-        return record
-
-    logging.Logger.makeRecord = make_traced_record  # type: ignore[method-assign]
 
 
 def should_export() -> bool:
@@ -119,10 +94,10 @@ def context_below(trace_id: str, span_id: str, sampled: bool = True, tracestate:
     return trace.set_span_in_context(trace.NonRecordingSpan(parent), context.Context())
 
 
-def handler_span(request: TracedCall) -> "AbstractContextManager[Span]":
+def handler_span(envelope: "Envelope") -> "AbstractContextManager[Span]":
     from opentelemetry import trace
 
-    header, meta = request.envelope.header, request.envelope.meta
+    header, meta = envelope.header, envelope.meta
     _, trace_id, span_id, _ = meta.traceparent.split("-")
     return trace.get_tracer("agentreach").start_as_current_span(
         f"handle {header.target_capability}",

@@ -2,29 +2,32 @@
 
 import asyncio
 import contextlib
+import copy
 import gc
 import inspect
 import logging
 import math
 import os
 import secrets
-import signal
 import socket
 import sys
 from collections.abc import Callable, Sequence
-from typing import Any, Self, TypeVar
+from typing import Any, TypeVar
 
 import grpc
 from pydantic_core import to_jsonable_python
+from typing_extensions import Self
 
 from agentreach import tracing
+from agentreach.agent import log_records, signals
 from agentreach.agent.attachment import Attachment
 from agentreach.agent.deliveries import Deliveries
 from agentreach.agent.handlers import Handler
 from agentreach.agent.registration import Registration
+from agentreach.client import stand_ins
 from agentreach.client.async_client import Client
 from agentreach.errors import ReachError
-from agentreach.transport import dial
+from agentreach.transport import dial, preconditions
 from agentreach.transport.context import Addresses, ClientConfig
 from agentreach.transport.framing import ATTACHED, DELIVER
 from agentreach.transport.tls import Tls
@@ -41,7 +44,7 @@ _START_TIMEOUT_SECONDS = 10.0
 
 
 class Agent:
-    """Declare capabilities, then `run()` it or use `async with`.
+    """Declare capabilities, then `run()` it. In a running loop, use `async with`, or `start` and `stop`.
 
     It listens on `listen` (REACH_AGENT_LISTEN), by default a free port on the interface that leads to
     the registry, and tells routers to dial `advertise` (REACH_AGENT_ADVERTISE), by default the same.
@@ -91,16 +94,17 @@ class Agent:
             heartbeat_seconds=heartbeat_seconds or 0,
             allowed_callers=_as_list(allowed_callers),
         )
-        tracing.add_trace_id_to_logs()
+        log_records.add_trace_id()
         self._drain_seconds = drain_seconds
         self._attach = attach
         self._known_routers: list[str] = []
         self._listen, self._advertise = listen, advertise
         self._registry, self._routers, self._token, self._context = registry, routers, token, context
         self._given_tls, self._tls_name = tls, tls_name
-        self._tls = Tls()
+        self._tls, self._found_in = Tls(), context
         self._handlers: dict[str, Handler] = {}
         self._client: Client | None = None
+        self._registration: Registration | None = None
         self._running: contextlib.AsyncExitStack | None = None
         self.instance_id = ""
         self.endpoint = ""
@@ -114,86 +118,104 @@ class Agent:
         labels: Sequence[str] = (),
         idempotent: bool | None = None,
     ) -> Callable[[F], F]:
-        """Offers a function of `(payload, ctx)`: async or blocking, returning a reply or yielding chunks.
+        """Offers a function: async or blocking, returning a reply or yielding chunks. It replaces any with this id.
 
+        A lone parameter is the payload, and several are its fields. `ctx` gets the context.
         Unless it is `idempotent` it counts as a write, and is never run twice for one call.
         """
         if not isinstance(id, str):
             raise TypeError('a capability needs an id, as in @agent.capability("check-inventory")')
 
         def offer(function: F) -> F:
-            if self._running is not None:
-                raise RuntimeError(f"declare {id!r} before the agent starts")
-            if id in self._handlers:
-                raise ValueError(f"{self._description.name} already offers {id!r}")
-            handler = self._handlers[id] = Handler(function)
-            self._description.capabilities.append(
-                _describe(
-                    Capability,
-                    id=id,
-                    description=description or (inspect.isroutine(function) and inspect.getdoc(function)) or "",
-                    examples=_as_list(examples),
-                    labels=_as_list(labels),
-                    idempotent=idempotent,
-                    input_schema_json=_schema_text(id, handler.input_schema),
-                )
+            handler = Handler(function)
+            offered = _describe(
+                Capability,
+                id=id,
+                description=description or (inspect.isroutine(function) and inspect.getdoc(function)) or "",
+                examples=_as_list(examples),
+                labels=_as_list(labels),
+                idempotent=idempotent,
+                input_schema_json=_schema_text(id, "input_schema", handler.input_schema),
+                output_schema_json=_schema_text(id, "output_schema", handler.output_schema()),
             )
+            self._offer(offered, handler)
             return function
 
         return offer
 
+    def _offer(self, offered: Capability, handler: Handler) -> None:
+        changed = copy.copy(self._description)
+        if (earlier := self._handlers.get(offered.id)) is None:
+            changed.capabilities.append(offered)
+        else:
+            changed.capabilities[list(self._handlers).index(offered.id)].CopyFrom(offered)
+            # A notebook's cell that is run again has the same function name. Another name may be a slip.
+            if len({getattr(each.function, "__qualname__", "") for each in (earlier, handler)}) > 1:
+                log.warning("%s already offered %r; the new handler replaces the old", changed.name, offered.id)
+        if self._registration is not None:
+            self._registration.update(changed)
+        self._description, self._handlers[offered.id] = changed, handler
+
     def run(self) -> None:
         """Serves until SIGTERM or SIGINT, then drains. A second signal ends the process at once."""
-        import uvloop  # An agent in its own program's loop does without.
-
+        if asyncio._get_running_loop() is not None:
+            raise RuntimeError(
+                "an event loop is already running, as in a notebook: use `await agent.start()` in place of "
+                "`agent.run()`, and `await agent.stop()` to end it"
+            )
         # All that is imported by now stays, and walking it at each full collection would stall calls.
         gc.freeze()
         try:
-            uvloop.run(self._run())
+            signals.run_until_signal(self._run())
         except ReachError as error:
             raise SystemExit(f"{self._description.name}: {error}") from None
 
     async def _run(self) -> None:
-        loop, task = asyncio.get_running_loop(), asyncio.current_task()
-        assert task is not None
+        await self._start(max_wait=math.inf)
+        try:
+            # Its log would say nothing to someone who has not set up logging.
+            print(f"{self._description.name} serves {', '.join(self._handlers)}. Ctrl-C stops it.", file=sys.stderr)
+            await asyncio.Event().wait()
+        finally:
+            await self.stop()
 
-        def stop() -> None:
-            for number in (signal.SIGTERM, signal.SIGINT):
-                loop.remove_signal_handler(number)
-                signal.signal(number, signal.SIG_DFL)
-            task.cancel()
+    async def start(self) -> None:
+        """Returns once it is registered, and serves in the running loop. It does nothing if it is running."""
+        if self._running is None:
+            await self._start(_START_TIMEOUT_SECONDS)
 
-        for number in (signal.SIGTERM, signal.SIGINT):
-            loop.add_signal_handler(number, stop)
-        with contextlib.suppress(asyncio.CancelledError):
-            await self._start(max_wait=math.inf)
-            try:
-                # Its log would say nothing to someone who has not set up logging.
-                print(f"{self._description.name} serves {', '.join(self._handlers)}. Ctrl-C stops it.", file=sys.stderr)
-                await asyncio.Event().wait()
-            finally:
-                await self.__aexit__()
+    async def stop(self) -> None:
+        """Drains, and then deregisters. It can be started again."""
+        running, self._running, self._registration = self._running, None, None
+        if running is not None:
+            await running.aclose()
 
     async def __aenter__(self) -> Self:
         await self._start(_START_TIMEOUT_SECONDS)
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        running, self._running = self._running, None
-        if running is not None:
-            await running.aclose()
+        await self.stop()
 
     async def _start(self, max_wait: float) -> None:
         if self._running is not None:
             raise RuntimeError(f"{self._description.name} is already running")
         if not self._handlers:
             raise RuntimeError(f"{self._description.name} offers nothing: declare a handler with @agent.capability")
-        found = ClientConfig(self._context)
+        test = stand_ins.in_force(any(each is not None for each in (self._registry, self._routers, self._context)))
+        if test and test.serve:
+            self._running = contextlib.AsyncExitStack()
+            self._running.enter_context(test.serve(self))
+            return
+        preconditions.check()
+        self._found_in = test.context if test else self._context
+        found = ClientConfig(self._found_in)
         token = found.token_source(self._token)
         tracing.start_exporting(self._description.name)
         registry = found.addresses(*(("routers", self._routers) if self._attach else ("registry", self._registry)))
-        self._tls = found.tls(self._given_tls)
-        deliveries = Deliveries(self._handlers, self._nested_client)
+        self._known_routers = []
+        self._tls = found.tls(test.tls if test else self._given_tls)
+        deliveries = Deliveries(self._handlers, self._nested_client, self._description.max_concurrency)
         # Unwound in reverse: announce the drain, finish the calls, deregister, and only then close the way in.
         async with contextlib.AsyncExitStack() as stack:
             stack.push_async_callback(self._close_client)
@@ -206,7 +228,7 @@ class Agent:
                 self.endpoint = ATTACHED + secrets.token_hex(8)
             else:
                 server, self.endpoint = self._open_port(registry[0])
-                self._description.tls_name = self._certified_name()
+                self._description.tls_name = self._certified_name(test.tls_name if test else self._tls_name)
                 dial.serve(server, DELIVER, grpc.stream_stream_rpc_method_handler(deliveries.deliver))
                 await server.start()
                 stack.push_async_callback(server.stop, 0.5)
@@ -217,7 +239,7 @@ class Agent:
             stack.push_async_callback(asyncio.to_thread, registration.announce_drain)
             await asyncio.to_thread(registration.start, max_wait)
             self.instance_id = deliveries.instance_id = registration.instance_id
-            self._running = stack.pop_all()
+            self._running, self._registration = stack.pop_all(), registration
 
     def _open_port(self, registry: str) -> tuple[grpc.aio.Server, str]:
         server, bound = dial.listen(
@@ -228,21 +250,22 @@ class Agent:
             bound = f"{_host_towards(registry)}:{port}"
         return server, self._advertise or os.environ.get("REACH_AGENT_ADVERTISE") or bound
 
-    def _certified_name(self) -> str:
+    def _certified_name(self, given: str | None) -> str:
         host = self.endpoint.rpartition(":")[0]
-        return (self._tls_name or os.environ.get("REACH_AGENT_TLS_NAME") or host) if self._tls.cert else ""
+        return (given or os.environ.get("REACH_AGENT_TLS_NAME") or host) if self._tls.cert else ""
 
     def _use_router(self, address: str) -> None:
         # In place, since the registration reads this list.
         self._known_routers[:] = dict.fromkeys([address, *self._known_routers])
         if self._client is not None:
-            self._client._routers.add([address])
+            self._client._routers().add([address])
 
     def _nested_client(self) -> Client:
         if self._client is None:
             self._client = Client(
-                self._known_routers or self._routers, token=self._token, context=self._context, tls=self._tls
+                self._known_routers or self._routers, token=self._token, context=self._found_in, tls=self._tls
             )
+            self._client._joins_tests = False
         return self._client
 
     async def _close_client(self) -> None:
@@ -261,13 +284,13 @@ def _describe(kind: type[M], **fields: Any) -> M:
     return kind(**fields)
 
 
-def _schema_text(capability: str, schema: dict[str, Any] | None) -> str:
+def _schema_text(capability: str, field: str, schema: dict[str, Any] | None) -> str:
     """What JSON Schema cannot say, such as a default of infinity, still holds in the handler's own validation."""
     if schema is None:
         return ""
     schema = to_jsonable_python(schema)
     for problem in schemas.mend(schema):
-        log.warning(problem.as_warning(capability))
+        log.warning(problem.as_warning(capability, field))
     return exact_json.dumps(schema).decode()
 
 

@@ -3,11 +3,15 @@
 import asyncio
 import math
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import cached_property
 from time import monotonic
-from typing import Any, Unpack
+from typing import TYPE_CHECKING, Any
+
+from typing_extensions import Unpack
 
 from agentreach.agent.nested_calls import NestedCalls
+from agentreach.client import loops
 from agentreach.client.async_client import Client
 from agentreach.client.calls import Call, Stream
 from agentreach.client.options import CallOptions
@@ -20,7 +24,19 @@ from agentreach.v1.frame_pb2 import WAIT_APPROVAL, Progress
 from agentreach.wire import hops, sessions
 from agentreach.wire.replies import Reply
 
+if TYPE_CHECKING:
+    from agentreach.client.catalog import Capability
+    from agentreach.client.tools import Tool
+
 _MAX_PROGRESS_CHARACTERS = 4096
+
+
+@dataclass(frozen=True, slots=True)
+class Host:
+    """What all of an agent's calls share."""
+
+    loop: asyncio.AbstractEventLoop
+    client: Callable[[], Client]
 
 
 def unheard(progress: Progress) -> None:
@@ -34,10 +50,12 @@ class HandlerContext:
     """True once nobody waits for the answer. An async handler is also cancelled; a blocking one must look."""
     _extended = False
     _nested: NestedCalls | None = None
+    # Either may go on for a while after the call was cancelled.
+    _is_in_task = _is_in_thread = False
 
-    def __init__(self, head: bytes, client: Callable[[], Client], report: Callable[[Progress], None]) -> None:
+    def __init__(self, head: bytes, host: Host, report: Callable[[Progress], None]) -> None:
         self._head = head
-        self._client = client
+        self._host = host
         self._report = report
         self._started = monotonic()
 
@@ -89,6 +107,15 @@ class HandlerContext:
             seconds = max(seconds, EXTENDED_DEADLINE_SECONDS)
         return self._started + seconds - monotonic()
 
+    @property
+    def headers(self) -> dict[str, str]:
+        """For a call that is made over HTTP, as to the MCP gateway: they carry on the trace, deadline and path."""
+        return hops.to_headers(self._inheritance())
+
+    @property
+    def _is_running(self) -> bool:
+        return self._is_in_task or self._is_in_thread
+
     def _progress(self, message: str, fraction: float | None) -> Progress:
         self._extended = True
         return Progress(message=message[:_MAX_PROGRESS_CHARACTERS], fraction=fraction)
@@ -102,16 +129,27 @@ class HandlerContext:
         return passed_on
 
     async def _submit(self, capability: str | None, payload: Any, options: CallOptions, callback: str | None) -> Task:
-        return await self._client()._submit(capability, payload, options, callback, self._inheritance())
+        return await self._host.client()._submit(capability, payload, options, callback, self)
 
     def _start(self, capability: str | None, payload: Any, options: CallOptions) -> Call:
-        call = self._client()._start(capability, payload, options, self._inheritance())
-        if self._nested is None:
-            self._nested = NestedCalls(self._report_wait, self.trace_id)
-            if self._report is unheard:
-                self._nested.withdraw()
-        self._nested.add(call)
-        return call
+        return self._host.client()._start(capability, payload, options, self)
+
+    def _adopt(self, call: Call) -> None:
+        """On the call's loop, which may not be the agent's."""
+        if call.outcome is None:
+            # Two threads may both get here first.
+            nested = self._nested or vars(self).setdefault(
+                "_nested", NestedCalls(self._report_wait, self.trace_id, self._host.loop)
+            )
+            call.watcher = nested
+            loops.run_on(self._host.loop, self._watch, nested, call, asyncio.get_running_loop())
+
+    def _watch(self, nested: NestedCalls, call: Call, loop: asyncio.AbstractEventLoop) -> None:
+        nested.add(call, loop)
+        if self._report is unheard:
+            nested.withdraw()
+        if self.cancelled:
+            nested.cancel()
 
     def _stream(self, capability: str | None, payload: Any, options: CallOptions) -> Stream:
         return Stream(lambda: self._start(capability, payload, options))
@@ -153,13 +191,19 @@ class CallContext(HandlerContext):
         """The task carries on the trace and the path, but has a deadline of its own."""
         return await self._submit(capability, payload, options, callback)
 
+    async def capabilities(self, *patterns: str) -> "list[Capability]":
+        return await self._host.client().capabilities(*patterns)
+
+    async def tools(self, *patterns: str, **options: Any) -> "list[Tool]":
+        return await self._host.client().tools(*patterns, **options)
+
 
 class SyncCallContext(HandlerContext):
     """The context of a plain `def` handler, which runs in a thread: CallContext's methods, blocking."""
 
-    def __init__(self, head: bytes, client: Callable[[], Client], report: Callable[[Progress], None]) -> None:
-        super().__init__(head, client, report)
-        self._loop = asyncio.get_running_loop()
+    @property
+    def _loop(self) -> asyncio.AbstractEventLoop:
+        return self._host.loop
 
     def progress(self, message: str = "", fraction: float | None = None) -> None:
         self._loop.call_soon_threadsafe(self._report, self._progress(message, fraction))
@@ -179,3 +223,9 @@ class SyncCallContext(HandlerContext):
         **options: Unpack[CallOptions],
     ) -> SyncTask:
         return SyncTask(wait_on(self._loop, self._submit(capability, payload, options, callback)), self._loop)
+
+    def capabilities(self, *patterns: str) -> "list[Capability]":
+        return wait_on(self._loop, self._host.client().capabilities(*patterns))
+
+    def tools(self, *patterns: str, **options: Any) -> "list[Tool]":
+        return wait_on(self._loop, self._host.client().tools(*patterns, **options))

@@ -3,14 +3,15 @@
 import asyncio
 import secrets
 from collections.abc import Callable, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from time import monotonic
 from typing import Any
 
 from agentreach import tracing
+from agentreach.agent.call_context import Host
 from agentreach.agent.handlers import Handler
 from agentreach.agent.run_table import Answer, RunTable
 from agentreach.agent.runs import Run, Subscriber
+from agentreach.agent.threads import Threads
 from agentreach.client.async_client import Client
 from agentreach.errors import ReachError
 from agentreach.transport import dial
@@ -20,19 +21,18 @@ from agentreach.transport.framing.streams import Stream
 from agentreach.v1.envelope_pb2 import Envelope
 from agentreach.v1.frame_pb2 import RAN_UNKNOWN
 
-_MAX_THREADS = 256
+_THREADS = 256
 
 
 class Deliveries:
-    def __init__(self, handlers: Mapping[str, Handler], client: Callable[[], Client]) -> None:
+    def __init__(self, handlers: Mapping[str, Handler], client: Callable[[], Client], max_concurrency: int = 0) -> None:
         self.secret = secrets.token_urlsafe(24)
         # Unknown until the registry has answered, and a router may be quicker than that answer.
         self.instance_id: str | None = None
         self._handlers = handlers
-        self._client = client
         self._traces = tracing.is_in_use()
-        self._loop = asyncio.get_running_loop()
-        self._threads = ThreadPoolExecutor(_MAX_THREADS, thread_name_prefix="agentreach-handler")
+        self._host = Host(asyncio.get_running_loop(), client)
+        self._threads = Threads(max(_THREADS, max_concurrency))
         # Apart, so that a flood of ordinary writes cannot push out the answers to callers' own keys.
         self._keyed_runs, self._other_runs = RunTable[Run](), RunTable[Run]()
         self.links: set[ServingLink] = set()
@@ -66,11 +66,12 @@ class Deliveries:
         except ReachError as error:
             return link.refuse(call_id, error)
         envelope.payload = b""
-        run = Run(handler, envelope.SerializeToString(), self._client, table, key)
+        run = Run(handler, envelope.SerializeToString(), self._host, table, key)
         table.begin(run, key)
         Subscriber(link, call_id, run)
         traced = self._traces and tracing.is_sampled(meta.traceparent)
-        run.task = self._loop.create_task((run.execute_in_span if traced else run.execute)(value, self._threads))
+        pool = self._threads.at(len(meta.call_path)) if handler.needs_pool else None
+        run.task = self._host.loop.create_task((run.execute_in_span if traced else run.execute)(value, pool))
         return None
 
     async def drain(self, seconds: float) -> None:
@@ -82,7 +83,7 @@ class Deliveries:
             await asyncio.sleep(0.01)
         for run in self._running():
             run.cancel()
-        self._threads.shutdown(wait=False, cancel_futures=True)
+        self._threads.close()
 
     def _running(self) -> set[Run]:
         return self._keyed_runs.running | self._other_runs.running

@@ -50,6 +50,11 @@ class Registration:
                     warned = True
         self._thread.start()
 
+    def update(self, agent: AgentDesc) -> None:
+        """Registers this description in place of the earlier one."""
+        self._control.register(agent, self._secret, _RPC_SECONDS)
+        self._agent = agent
+
     def _connect(self) -> Control:
         return Control(list(self._addresses), token=self._token, tls=self._tls)
 

@@ -3,22 +3,24 @@
 import asyncio
 import contextlib
 import logging
-from collections.abc import Callable
-from concurrent.futures import Executor
 from typing import Any
 
 from agentreach import tracing
-from agentreach.agent.call_context import unheard
+from agentreach.agent.call_context import Host, unheard
 from agentreach.agent.handlers import Handler
 from agentreach.agent.run_table import Answer, RunTable
-from agentreach.client.async_client import Client
+from agentreach.agent.threads import Pool
+from agentreach.client import serving
 from agentreach.errors import InputRequired, ReachError, Rejected, Retryable
 from agentreach.transport.framing import CHUNK_OVERHEAD, WINDOW
 from agentreach.transport.framing.serving import ServingLink
-from agentreach.v1.frame_pb2 import RAN_NO, RAN_UNKNOWN, RAN_YES, Progress, Ran
+from agentreach.v1.frame_pb2 import RAN_NO, RAN_UNKNOWN, RAN_YES, WAIT_NOTHING, WAIT_THREAD, Progress, Ran
 from agentreach.wire import payloads
 
 log = logging.getLogger("agentreach")
+
+# A call that has no thread yet is handed back this long before its deadline, while a router still listens.
+_LAST_SHARE, _LAST_SECONDS = 0.2, 0.25
 
 
 class Subscriber:
@@ -52,18 +54,17 @@ class Subscriber:
 
 class Run:
     __slots__ = (
-        "_context", "_credit", "_handler", "_key", "_sent", "_span", "_table", "_timer", "chunks", "deliveries",
-        "task",
+        "_context", "_credit", "_handler", "_key", "_sent", "_span", "_started", "_table", "_timer", "chunks",
+        "deliveries", "task",
     )  # fmt: skip
 
-    def __init__(
-        self, handler: Handler, head: bytes, client: Callable[[], Client], table: "RunTable[Run]", key: str
-    ) -> None:
+    def __init__(self, handler: Handler, head: bytes, host: Host, table: "RunTable[Run]", key: str) -> None:
         self._handler = handler
-        self._context = handler.context_type(head, client, self._report)
+        self._context = handler.context_type(head, host, self._report)
         self._table = table
         self._key = key
         self._sent = 0
+        self._started = False
         self._span: Any = None
         self._credit: asyncio.Future[None] | None = None
         self._timer: asyncio.TimerHandle | None = None
@@ -72,15 +73,21 @@ class Run:
         self.deliveries: list[Subscriber] = []
         self.task: asyncio.Task[None] | None = None
 
-    async def execute_in_span(self, value: Any, threads: Executor) -> None:
-        with tracing.handler_span(self._context) as self._span:
-            await self.execute(value, threads)
+    async def execute_in_span(self, value: Any, pool: Pool | None) -> None:
+        with tracing.handler_span(self._context.envelope) as self._span:
+            await self.execute(value, pool)
 
-    async def execute(self, value: Any, threads: Executor) -> None:
-        handler = self._handler
-        tracing.serving.set(self._context)
+    async def execute(self, value: Any, pool: Pool | None) -> None:
+        handler, context = self._handler, self._context
+        serving.variable.set(context)
+        context._is_in_task = True
         try:
-            work = handler.start(value, self._context, threads)
+            if pool is None:
+                work = handler.start(value, context)
+            else:
+                await self._take_thread(pool)
+                work = handler.result_from_thread(value, context, pool)
+            self._started = True
             del value
             if handler.streams:
                 await self._stream(work)
@@ -91,6 +98,21 @@ class Run:
         except (Exception, asyncio.CancelledError, SystemExit) as error:
             if self.task is not None:
                 self._fail(error)
+        finally:
+            context._is_in_task = False
+
+    async def _take_thread(self, pool: Pool) -> None:
+        if not pool.free.locked():
+            await pool.free.acquire()
+            return
+        self._report(Progress(wait=WAIT_THREAD))
+        left = self._context.remaining
+        timer = asyncio.get_running_loop().call_later(left - max(left * _LAST_SHARE, _LAST_SECONDS), self.cancel)
+        try:
+            await pool.free.acquire()
+        finally:
+            timer.cancel()
+        self._report(Progress(wait=WAIT_NOTHING))
 
     async def _stream(self, chunks: Any) -> None:
         context = self._context
@@ -147,8 +169,11 @@ class Run:
     def cancel(self) -> None:
         if (task := self.task) is not None:
             self._context._cancel()
-            error = ReachError("OUTCOME_UNKNOWN", "the run was cancelled before it finished")
-            self._finish(b"", "", error, RAN_UNKNOWN)
+            if self._started:
+                error, ran = ReachError("OUTCOME_UNKNOWN", "the run was cancelled before it finished"), RAN_UNKNOWN
+            else:
+                error, ran = ReachError("UNAVAILABLE", "no thread came free in time: add instances"), RAN_NO
+            self._finish(b"", "", error, ran)
             task.cancel()
 
     def _fail(self, cause: BaseException) -> None:
@@ -210,7 +235,8 @@ def _forbids_retry(nested: ReachError) -> bool:
 
 def _nested_failures(cause: BaseException) -> list[ReachError]:
     """Empty unless nested calls are all that went wrong."""
-    if isinstance(cause, BaseExceptionGroup):
-        found = [_nested_failures(each) for each in cause.exceptions]
+    # Python 3.10 has exception groups only from a library.
+    if any(kind.__name__ == "BaseExceptionGroup" for kind in type(cause).__mro__):
+        found = [_nested_failures(each) for each in getattr(cause, "exceptions", ())]
         return [error for errors in found for error in errors] if all(found) else []
     return [cause] if isinstance(cause, ReachError) and cause.trace_id else []

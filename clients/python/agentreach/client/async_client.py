@@ -2,29 +2,40 @@
 
 import asyncio
 import os
-from typing import Any, Self, Unpack
+from typing import TYPE_CHECKING, Any
 
-from agentreach.client import forks
+from typing_extensions import Self, Unpack
+
+from agentreach.client import serving, stand_ins
 from agentreach.client.calls import Call, Stream, Submission
 from agentreach.client.options import CallOptions, envelope_for
 from agentreach.client.routers import Routers
 from agentreach.client.tasks import Task
+from agentreach.errors import ReachError
 from agentreach.transport.context import Addresses, ClientConfig
-from agentreach.transport.timers import TimerWheel
 from agentreach.transport.tls import Tls
 from agentreach.transport.tokens import Given
-from agentreach.v1.envelope_pb2 import Meta
 from agentreach.v1.reach_pb2 import RouteRequest, RouteResponse
 from agentreach.v1.reach_pb2_grpc import ReachStub
 from agentreach.v1.tasks_pb2 import GetSigningSecretRequest
 from agentreach.v1.tasks_pb2_grpc import TasksStub
 from agentreach.wire.replies import Reply
 
+if TYPE_CHECKING:
+    from agentreach.client.catalog import Capability
+    from agentreach.client.tools import Tool
+
 _RPC_SECONDS = 10.0
 
 
 class Client:
-    """Calls agents through the routers. It connects on first use, and belongs to that loop and process."""
+    """Calls agents through the routers. It connects on first use, and belongs to that loop and process.
+
+    Inside a handler, its calls carry on that call's trace, deadline, path and cancellation.
+    """
+
+    # False for an agent's own client, which stays with the deployment that the agent joined.
+    _joins_tests = True
 
     def __init__(
         self,
@@ -34,11 +45,14 @@ class Client:
         context: str | os.PathLike[str] | None = None,
         tls: Tls | None = None,
     ) -> None:
-        found = ClientConfig(context)
-        self._routers = Routers(found.addresses("routers", routers), found.token_source(token), found.tls(tls))
-        self._timers = TimerWheel()
-        self._loop: asyncio.AbstractEventLoop | None = None
-        self._generation = forks.generation
+        self._addresses, self._token, self._context, self._tls = routers, token, context, tls
+        self._own: Routers | None = None
+        try:
+            self._own = self._find(context, tls)
+        except ReachError:
+            # A module must import where there is no deployment, as for a test. Its first call raises this again.
+            if routers is not None or context is not None:
+                raise
 
     async def __aenter__(self) -> Self:
         return self
@@ -48,15 +62,17 @@ class Client:
 
     async def close(self) -> None:
         """Cancels the calls that are still open."""
-        await self._routers.close()
+        for routers in (self._own, *(each.connections.get(self) for each in stand_ins.active)):
+            if routers is not None:
+                await routers.close()
 
     async def call(self, capability: str | None = None, payload: Any = None, **options: Unpack[CallOptions]) -> Reply:
         """Returns the answer or raises ReachError. Bytes travel untouched, other payloads as JSON."""
-        return await self._start(capability, payload, options).reply()
+        return await self._start(capability, payload, options, serving.current()).reply()
 
     def stream(self, capability: str | None = None, payload: Any = None, **options: Unpack[CallOptions]) -> Stream:
         """The answer chunk by chunk, for `async for`. The call starts with the loop."""
-        return Stream(lambda: self._start(capability, payload, options))
+        return Stream(lambda: self._start(capability, payload, options, serving.current()))
 
     async def submit(
         self,
@@ -67,25 +83,43 @@ class Client:
         **options: Unpack[CallOptions],
     ) -> Task:
         """Returns once the task is on disk. Its result also goes to `callback`, a URL or a capability."""
-        return await self._submit(capability, payload, options, callback)
+        return await self._submit(capability, payload, options, callback, serving.current())
 
     def task(self, id: str) -> Task:
-        return Task(self._routers, id)
+        return Task(self._routers(), id)
 
     async def signing_secret(self) -> str:
         """The Standard Webhooks secret with which this caller's callbacks are signed."""
-        response = await self._routers.rpc(TasksStub, "GetSigningSecret", GetSigningSecretRequest(), _RPC_SECONDS)
+        response = await self._routers().rpc(TasksStub, "GetSigningSecret", GetSigningSecretRequest(), _RPC_SECONDS)
         return str(response.secret)
 
     async def route(self, capability: str | None = None, **options: Unpack[CallOptions]) -> RouteResponse:
         """Where such a call would go, without making it."""
         request = RouteRequest(header=envelope_for(capability, options).header)
-        response: RouteResponse = await self._routers.rpc(ReachStub, "Route", request, _RPC_SECONDS)
+        response: RouteResponse = await self._routers().rpc(ReachStub, "Route", request, _RPC_SECONDS)
         return response
 
-    def _start(self, capability: str | None, payload: Any, options: CallOptions, inherited: Meta | None = None) -> Call:
-        self._bind()
-        return Call(self._routers, self._timers, capability, payload, options, inherited)
+    async def capabilities(self, *patterns: str) -> "list[Capability]":
+        """What the token may call, with descriptions and schemas: all, or those that fit a pattern such as `crm.*`."""
+        from agentreach.client import catalog
+
+        return await catalog.capabilities(self._routers(), patterns)
+
+    async def tools(self, *patterns: str, **options: Any) -> "list[Tool]":
+        """The same as callables, for a model."""
+        from agentreach.client import tools
+
+        return await tools.offer(self, patterns, **options)
+
+    def _start(self, capability: str | None, payload: Any, options: CallOptions, parent: serving.Served | None) -> Call:
+        routers = self._routers()
+        if routers.loop is not asyncio.get_running_loop():
+            routers.bind()
+        if parent is None:
+            return Call(routers, capability, payload, options)
+        call = Call(routers, capability, payload, options, parent._inheritance())
+        parent._adopt(call)
+        return call
 
     async def _submit(
         self,
@@ -93,18 +127,26 @@ class Client:
         payload: Any,
         options: CallOptions,
         callback: str | None,
-        inherited: Meta | None = None,
+        parent: serving.Served | None,
     ) -> Task:
-        self._bind()
-        async with self._routers.task_requests:
-            submission = Submission(self._routers, self._timers, capability, payload, options, callback, inherited)
+        routers, inherited = self._routers(), parent._inheritance() if parent else None
+        routers.bind()
+        async with routers.task_requests:
+            submission = Submission(routers, capability, payload, options, callback, inherited)
             task: Task = (await submission.reply()).payload
         return task
 
-    def _bind(self) -> None:
-        if self._loop is asyncio.get_running_loop() and self._generation == forks.generation:
-            return
-        if self._loop is not None:
-            forks.check(self._generation)
-            raise RuntimeError("this Client was first used in another event loop; make one per loop")
-        self._loop, self._generation = asyncio.get_running_loop(), forks.generation
+    def _routers(self) -> Routers:
+        if stand_ins.active and self._joins_tests:
+            names_an_address = self._addresses is not None or self._context is not None
+            if test := stand_ins.in_force(names_an_address):
+                if self not in test.connections:
+                    test.connections[self] = test.connect() if test.connect else self._find(test.context, test.tls)
+                return test.connections[self]
+        if self._own is None:
+            self._own = self._find(self._context, self._tls)
+        return self._own
+
+    def _find(self, context: str | os.PathLike[str] | None, tls: Tls | None) -> Routers:
+        found = ClientConfig(context)
+        return Routers(found.addresses("routers", self._addresses), found.token_source(self._token), found.tls(tls))

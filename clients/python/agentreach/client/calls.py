@@ -16,7 +16,6 @@ from agentreach.client.tasks import Task
 from agentreach.errors import ApprovalPending, InputRequired, ReachError
 from agentreach.transport.framing import CHUNK_OVERHEAD, WINDOW
 from agentreach.transport.framing.calling import CallingLink
-from agentreach.transport.timers import TimerWheel
 from agentreach.v1 import frame_pb2
 from agentreach.v1.envelope_pb2 import Envelope, Meta
 from agentreach.v1.frame_pb2 import RAN_NO, Data, End
@@ -47,20 +46,18 @@ class Call:
 
     __slots__ = (
         "_deadline", "_give_up_at", "_head", "_id", "_idempotent", "_link", "_on_progress", "_payload", "_rejoin",
-        "_routers", "_timers", "_unreported", "chunks", "outcome", "tick", "waiter", "watcher",
+        "_routers", "_unreported", "chunks", "outcome", "tick", "waiter", "watcher",
     )  # fmt: skip
 
     def __init__(
         self,
         routers: Routers,
-        timers: TimerWheel,
         capability: str | None,
         payload: Any,
         options: CallOptions,
         inherited: Meta | None = None,
     ) -> None:
         self._routers = routers
-        self._timers = timers
         self._payload, content_type = payloads.encode(payload)
         self._deadline = self._give_up_at = 0.0
         self._idempotent = self._rejoin = False
@@ -92,6 +89,8 @@ class Call:
             own.traceparent, own.tracestate = own_span, tracing.current_tracestate()
         if meta.traceparent:
             own.traceparent = own.tracestate = ""
+        # A handler that passes the path on by hand must not double it.
+        del (own if len(meta.call_path) >= len(own.call_path) else meta).call_path[:]
         meta.MergeFrom(own)
         self._adjust(envelope, inherited)
         self._on_progress = options.get("on_progress")
@@ -115,7 +114,7 @@ class Call:
             envelope.meta.rejoin = True
         if self._deadline:
             envelope.meta.timeout_ms = max(1, math.ceil((self._deadline - monotonic()) * 1000))
-            self._timers.set(self, self._deadline + _DEADLINE_GRACE_SECONDS)
+            self._routers.timers.set(self, self._deadline + _DEADLINE_GRACE_SECONDS)
         return None
 
     def on_data(self, data: Data, payload: bytes) -> None:
@@ -164,7 +163,7 @@ class Call:
             return self._send()
         if now + _PAUSE_SECONDS > self._give_up_at:
             return self._give_up(error)
-        return self._timers.set(self, now + _PAUSE_SECONDS)
+        return self._routers.timers.set(self, now + _PAUSE_SECONDS)
 
     def _give_up(self, error: ReachError) -> None:
         self._finish(
@@ -192,7 +191,7 @@ class Call:
         self.outcome = outcome
         self._link = None
         if self.tick:
-            self._timers.clear(self)
+            self._routers.timers.clear(self)
         if self.watcher is not None:
             self.watcher.on_finish(self)
         self._notify()
@@ -278,7 +277,6 @@ class Submission(Call):
     def __init__(
         self,
         routers: Routers,
-        timers: TimerWheel,
         capability: str | None,
         payload: Any,
         options: CallOptions,
@@ -286,7 +284,7 @@ class Submission(Call):
         inherited: Meta | None = None,
     ) -> None:
         self._callback = callback
-        super().__init__(routers, timers, capability, payload, options, inherited or Meta())
+        super().__init__(routers, capability, payload, options, inherited or Meta())
 
     def _adjust(self, envelope: Envelope, inherited: Meta | None) -> None:
         # The timeout is the task's: it neither bounds the submission nor is cut to a handler's deadline.

@@ -4,15 +4,18 @@ import asyncio
 import functools
 import random
 from collections.abc import Sequence
+from contextvars import Context
 from time import monotonic
 from typing import Any
 
 from agentreach.client.task_watch import TaskWatch
 from agentreach.errors import ReachError
-from agentreach.transport import dial
+from agentreach.transport import dial, preconditions
 from agentreach.transport.framing import SEND, streams
 from agentreach.transport.framing.calling import CallingLink
+from agentreach.transport.framing.streams import Stream
 from agentreach.transport.replicas import Replicas
+from agentreach.transport.timers import TimerWheel
 from agentreach.transport.tls import Tls
 from agentreach.transport.tokens import Token
 
@@ -29,6 +32,8 @@ class Routers:
         self._tls = tls
         self._token = token
         self.closed = False
+        self.loop: asyncio.AbstractEventLoop | None = None
+        self.timers = TimerWheel()
         self._links: list[CallingLink | None] = [None] * len(addresses)
         # Includes links that were replaced and still finish their calls.
         self._live: set[CallingLink] = set()
@@ -37,6 +42,13 @@ class Routers:
         self.task_watch = TaskWatch(self.rpc)
         # Thousands of submissions at once wait here, where a router would refuse them.
         self.task_requests = asyncio.Semaphore(_MAX_TASK_REQUESTS)
+
+    def bind(self) -> None:
+        """Its first use decides its loop."""
+        preconditions.check()
+        self.loop = self.loop or asyncio.get_running_loop()
+        if self.loop is not asyncio.get_running_loop():
+            raise RuntimeError("this Client was first used in another event loop; make one per loop, or use SyncClient")
 
     def pick(self) -> CallingLink:
         """The established link with the fewest open calls, which a silent router soon is not.
@@ -65,6 +77,7 @@ class Routers:
                 self._replicas.addresses.append(address)
 
     async def rpc(self, stub: Any, method: str, request: object, timeout: float) -> Any:
+        self.bind()
         return await self._replicas.call(stub, method, request, self._token(), timeout)
 
     def _redial(self) -> None:
@@ -75,13 +88,19 @@ class Routers:
 
     def _dial(self, index: int) -> CallingLink:
         address, token = self._addresses[index], self._token()
-        connect = functools.partial(streams.connect, address, SEND, dial.bearer(token), "the router", tls=self._tls)
-        link = self._links[index] = CallingLink(connect, f"the router at {address}")
+        connect = functools.partial(self._open_stream, address, token)
+        # The link outlives whichever handler's call happened to open it.
+        link = self._links[index] = Context().run(CallingLink, connect, f"the router at {address}")
         self._token.when_replaced(token, link.retire, link.task)
         self._live.add(link)
         link.task.add_done_callback(lambda _: self._live.discard(link))
         return link
 
+    async def _open_stream(self, address: str, token: str) -> Stream:
+        return await streams.connect(address, SEND, dial.bearer(token), "the router", tls=self._tls)
+
     async def close(self) -> None:
+        if self.loop is not None:
+            preconditions.check()
         self.closed = True
         await asyncio.gather(self._replicas.close(), *(link.close() for link in list(self._live)))

@@ -2,39 +2,29 @@
 
 import asyncio
 import os
-import threading
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
-from typing import Any, Self, TypeVar, Unpack
+from typing import TYPE_CHECKING, Any, TypeVar
 
-from agentreach.client import forks
+from typing_extensions import Self, Unpack
+
+from agentreach.client import loops
 from agentreach.client.async_client import Client
 from agentreach.client.calls import Stream
 from agentreach.client.options import CallOptions
 from agentreach.client.tasks import Task
 from agentreach.errors import ApprovalPending
+from agentreach.transport import preconditions
 from agentreach.transport.context import Addresses
 from agentreach.transport.tls import Tls
 from agentreach.transport.tokens import Given
 from agentreach.v1.reach_pb2 import RouteResponse
 from agentreach.wire.replies import Progress, Reply
 
+if TYPE_CHECKING:
+    from agentreach.client.catalog import Capability
+    from agentreach.client.tools import Tool
+
 T = TypeVar("T")
-
-_starting = threading.Lock()
-_background: tuple[asyncio.AbstractEventLoop, int] | None = None
-
-
-def _background_loop() -> asyncio.AbstractEventLoop:
-    """One loop serves every SyncClient, since gRPC wakes all of a process's loops for each event."""
-    import uvloop  # Agents import this module too, and may never need the loop.
-
-    global _background
-    with _starting:
-        if _background is None:
-            _background = uvloop.new_event_loop(), forks.generation
-            threading.Thread(target=_background[0].run_forever, name="agentreach", daemon=True).start()
-    forks.check(_background[1])
-    return _background[0]
 
 
 def wait_on(loop: asyncio.AbstractEventLoop, work: Awaitable[T]) -> T:
@@ -43,6 +33,7 @@ def wait_on(loop: asyncio.AbstractEventLoop, work: Awaitable[T]) -> T:
     async def run() -> T:
         return await work
 
+    preconditions.check()
     future = asyncio.run_coroutine_threadsafe(run(), loop)
     try:
         return future.result()
@@ -129,13 +120,13 @@ class SyncClient:
         self.close()
 
     def close(self) -> None:
-        wait_on(_background_loop(), self._client.close())
+        wait_on(loops.background(), self._client.close())
 
     def call(self, capability: str | None = None, payload: Any = None, **options: Unpack[CallOptions]) -> Reply:
-        return wait_on(_background_loop(), self._client.call(capability, payload, **options))
+        return wait_on(loops.background(), self._client.call(capability, payload, **options))
 
     def stream(self, capability: str | None = None, payload: Any = None, **options: Unpack[CallOptions]) -> SyncStream:
-        return SyncStream(self._client.stream(capability, payload, **options), _background_loop())
+        return SyncStream(self._client.stream(capability, payload, **options), loops.background())
 
     def submit(
         self,
@@ -145,14 +136,20 @@ class SyncClient:
         callback: str | None = None,
         **options: Unpack[CallOptions],
     ) -> SyncTask:
-        loop = _background_loop()
+        loop = loops.background()
         return SyncTask(wait_on(loop, self._client.submit(capability, payload, callback=callback, **options)), loop)
 
     def task(self, id: str) -> SyncTask:
-        return SyncTask(self._client.task(id), _background_loop())
+        return SyncTask(self._client.task(id), loops.background())
 
     def signing_secret(self) -> str:
-        return wait_on(_background_loop(), self._client.signing_secret())
+        return wait_on(loops.background(), self._client.signing_secret())
 
     def route(self, capability: str | None = None, **options: Unpack[CallOptions]) -> RouteResponse:
-        return wait_on(_background_loop(), self._client.route(capability, **options))
+        return wait_on(loops.background(), self._client.route(capability, **options))
+
+    def capabilities(self, *patterns: str) -> "list[Capability]":
+        return wait_on(loops.background(), self._client.capabilities(*patterns))
+
+    def tools(self, *patterns: str, **options: Any) -> "list[Tool]":
+        return wait_on(loops.background(), self._client.tools(*patterns, **options))

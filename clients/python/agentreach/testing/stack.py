@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from agentreach.agent.agent import Agent
+from agentreach.client import stand_ins
 from agentreach.client.async_client import Client
 from agentreach.control import Control
 from agentreach.testing import programs
@@ -30,6 +31,8 @@ _NO_ETCD_TLS = {f"REACH_ETCD_{name}": "" for name in ("CA", "CERT", "KEY")}
 
 class Stack:
     """`async with Stack() as stack` gives a running system, and stops all of it afterwards.
+
+    Meanwhile, each of this process's clients and agents that names no address uses it.
 
     State lives in `directory`, by default a temporary one. `etcd` names endpoints to use in place of
     its own. `ports` fixes ports by process and setting, as in `{"router-1.http": 7480}`, and `settings`
@@ -113,6 +116,7 @@ class Stack:
             self._plan("patrol", "patrol", routers=",".join(self.routers), **own)
         self._name_unannounced_ports()
         self._control: Control | None = None
+        self._stand_in = stand_ins.StandIn(self.context, self.tls, Certificates.CLIENT_NAME)
 
     async def __aenter__(self) -> Self:
         try:
@@ -120,12 +124,14 @@ class Stack:
         except BaseException:
             await self.__aexit__()
             raise
+        stand_ins.active.append(self._stand_in)
         return self
 
     async def __aexit__(self, *_: object) -> None:
         if self._control is not None:
             self._control.close()
         try:
+            await self._stand_in.end()
             await self._stop_in_order()
         finally:
             # Any that still run are those that a cancellation left no time for.

@@ -30,6 +30,8 @@ class _WaitEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Wait.ValueType],
     """From an agent to its router only. The agent's idle timeout does not run meanwhile."""
     WAIT_APPROVAL: _Wait.ValueType  # 3
     """The idle timeout is suspended meanwhile, on every hop."""
+    WAIT_THREAD: _Wait.ValueType  # 4
+    """From an agent to its router only: the handler has not started. A write's idle timeout is suspended meanwhile."""
 
 class Wait(_Wait, metaclass=_WaitEnumTypeWrapper):
     """What a call waits for, other than its agent's own work."""
@@ -40,6 +42,8 @@ WAIT_NESTED_CALL: Wait.ValueType  # 2
 """From an agent to its router only. The agent's idle timeout does not run meanwhile."""
 WAIT_APPROVAL: Wait.ValueType  # 3
 """The idle timeout is suspended meanwhile, on every hop."""
+WAIT_THREAD: Wait.ValueType  # 4
+"""From an agent to its router only: the handler has not started. A write's idle timeout is suspended meanwhile."""
 Global___Wait: _TypeAlias = Wait  # noqa: Y015
 
 class _Ran:

@@ -32,8 +32,8 @@ def capability_document(capability: Capability) -> dict[str, Any]:
 
 
 def _with_objects(capability: dict[str, Any]) -> dict[str, Any]:
-    """Its schema and options travel as text, and are shown as the JSON that they are."""
-    for field in ("input_schema", "options"):
+    """Its schemas and options travel as text, and are shown as the JSON that they are."""
+    for field in ("input_schema", "output_schema", "options"):
         if text := capability.pop(f"{field}_json"):
             capability[field] = exact_json.loads(text, as_written=True, allow_inf_nan=True)
     return capability

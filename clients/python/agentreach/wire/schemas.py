@@ -23,8 +23,8 @@ class Problem(NamedTuple):
     place: tuple[str | int, ...]
     text: str
 
-    def as_warning(self, capability: str) -> str:
-        return f"{capability}: {'.'.join(map(str, ('input_schema', *self.place)))} is left out: {self.text}"
+    def as_warning(self, capability: str, field: str = "input_schema") -> str:
+        return f"{capability}: {'.'.join(map(str, (field, *self.place)))} is left out: {self.text}"
 
 
 def _is(*kinds: type) -> Callable[[Any], bool]:

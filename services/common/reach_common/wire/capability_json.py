@@ -14,8 +14,8 @@ from agentreach.wire import exact_json, schemas
 
 log = logging.getLogger(__name__)
 
-Field = Literal["input_schema", "options"]
-_FIELDS: tuple[Field, ...] = ("input_schema", "options")
+Field = Literal["input_schema", "output_schema", "options"]
+_WITH_STRUCT: tuple[Literal["input_schema", "options"], ...] = ("input_schema", "options")
 
 # Protobuf parses messages 100 deep. An object takes three levels, and a record four around it.
 _MAX_STRUCT_DEPTH = 31
@@ -39,8 +39,10 @@ def as_value(text: str | bytes) -> Any:
 
 
 def complete(capability: Capability) -> None:
-    """Checks both fields, and sets both forms of each. Text wins over a Struct. Raises Invalid."""
-    for field in _FIELDS:
+    """Checks each field, and sets both of its forms. Text wins over a Struct. Raises Invalid."""
+    if capability.output_schema_json:
+        capability.output_schema_json = _checked("output_schema", capability.output_schema_json)[0]
+    for field in _WITH_STRUCT:
         text = getattr(capability, f"{field}_json")
         if not text and capability.HasField(field):
             text = _migrated(capability.id, field, getattr(capability, field).SerializeToString(deterministic=True))
@@ -66,11 +68,11 @@ def _checked(field: Field, text: str) -> tuple[str, Struct | None]:
         raise Invalid((field,), str(error)) from None
     if not isinstance(value, dict):
         raise Invalid((field,), "expected keys and values")
-    if field == "input_schema" and (problems := schemas.mend(value)):
+    if field != "options" and (problems := schemas.mend(value)):
         raise Invalid((field, *problems[0].place), problems[0].text)
     if field == "options" and not schemas.is_finite(value):
         raise Invalid((field,), schemas.NOT_FINITE)
-    if schemas.depth(value) > _MAX_STRUCT_DEPTH:
+    if field not in _WITH_STRUCT or schemas.depth(value) > _MAX_STRUCT_DEPTH:
         return text, None
     struct = Struct()
     struct.update(value)

@@ -53,6 +53,8 @@ def _entry(caller: Principal, route: Route, scope: Scope) -> CatalogEntry | None
     if endpoints and not any(each.policy.map_request for each in way):
         capability.input_schema_json = endpoints[0].capability.input_schema_json
         capability.input_schema.CopyFrom(endpoints[0].capability.input_schema)
+    if endpoints and not any(each.policy.map_reply for each in way):
+        capability.output_schema_json = endpoints[0].capability.output_schema_json
     agents = {
         (each.name, each.version, each.description, each.protocol) for each in (o.instance.agent for o in endpoints)
     }

@@ -17,6 +17,7 @@ from agentreach.v1.frame_pb2 import (
     WAIT_APPROVAL,
     WAIT_NESTED_CALL,
     WAIT_NOTHING,
+    WAIT_THREAD,
     End,
     Progress,
     Ran,
@@ -157,6 +158,9 @@ class Attempts:
         earlier = self._wait
         if wait := progress.wait:
             self._wait = wait
+            if earlier == WAIT_THREAD:
+                self._heard_at = self.call.router.clock()
+                self._set_timer(self._heard_at)
             if WAIT_APPROVAL not in (earlier, wait):
                 return
             progress.wait = WAIT_APPROVAL if wait == WAIT_APPROVAL else WAIT_NOTHING
@@ -284,7 +288,8 @@ class Attempts:
     # Time
 
     def _idle_until(self, now: float) -> float:
-        if self._wait == WAIT_APPROVAL:
+        # Giving up on a write that has not started would leave it in doubt. Its agent hands it back in time.
+        if self._wait == WAIT_APPROVAL or (self._wait == WAIT_THREAD and not self.idempotent):
             return _FOREVER
         # Time spent waiting for the reader does not count towards the agent's idle timeout.
         return (now if self._unread >= WINDOW else self._heard_at) + self._idle
@@ -360,6 +365,7 @@ class Attempts:
     def _recover(self, failure: Failure, now: float) -> None:
         call, admission, instance = self.call, self._admission, self._endpoint.instance
         self._end_idle_period(now)
+        failure.blameless |= self._wait == WAIT_THREAD and failure.ran == RAN_NO
         self._wait, self._overdue = WAIT_NOTHING, False
         admission.used |= failure.fault is not Fault.UNREACHABLE and failure.code != "INVALID"
         if failure.ran != RAN_NO:
