@@ -10,7 +10,6 @@ from typing import Any
 from yarl import URL
 
 from agentreach import ReachError
-from agentreach.control import Control
 from agentreach.v1.agent_pb2 import AgentDesc
 from agentreach.v1.registry_pb2 import Instance
 from agentreach.v1.store_pb2 import InstanceRecord
@@ -31,9 +30,15 @@ _CARD = "/.well-known/agent-card.json"
 
 
 async def system_at(
-    url: str, candidates: Sequence[str], name: str | None, prefix: str, bearer_ref: str | None, secrets: Path
+    url: str,
+    candidates: Sequence[str],
+    name: str | None,
+    prefix: str,
+    bearer_ref: str | None,
+    secrets: Path,
+    problems: list[str],
 ) -> dict[str, Any]:
-    """The `systems` entry for the first of the protocols in which the URL answers."""
+    """The `systems` entry for the first of the protocols in which the URL answers. `problems` are those of others."""
     auth = _auth(bearer_ref)
     try:
         endpoint = names.check_url(url).removesuffix(_CARD)
@@ -41,7 +46,7 @@ async def system_at(
             names.check_name(given)
     except ValueError as error:
         raise ReachError("INVALID", str(error)) from None
-    sessions, problems = Sessions(), []
+    sessions = Sessions()
     credentials = Credentials(Auth.model_validate(auth), secrets.name, Secrets(secrets.parent), sessions.writes)
     try:
         for protocol in candidates:
@@ -60,7 +65,7 @@ async def system_at(
                 return _given(system | {"auth": auth, "capabilities": entries})
     finally:
         await sessions.close()
-    hint = "For a plain HTTP service, name what it offers with --capability"
+    hint = "For a plain HTTP service, give its OpenAPI document, or name what it offers with --capability"
     raise ReachError("UNAVAILABLE", f"cannot read {endpoint.partition('?')[0]}: {'; '.join(problems)}. {hint}")
 
 
@@ -70,15 +75,6 @@ def declared_system(
     """The `systems` entry for a service that is not asked. The registry checks it, as it does any policy."""
     system = {"name": name or offer["id"], "endpoint": url, "protocol": protocol, "auth": _auth(bearer_ref)}
     return _given(system | {"capabilities": [_given(offer)]})
-
-
-def check_name_is_free(system: dict[str, Any], control: Control) -> None:
-    """A server chooses what it calls itself, and must not replace or join another agent by that."""
-    for each in control.policy()[1].get("systems", ()):
-        if each["name"] == system["name"] and each["endpoint"] == system["endpoint"]:
-            return
-    if any(each.agent.name == system["name"] for each in control.instances()):
-        raise ReachError("INVALID", f"it calls itself {system['name']}, which is another agent's name: pass --name")
 
 
 def _auth(bearer_ref: str | None) -> dict[str, Any]:

@@ -16,7 +16,7 @@ from reach_cli.spelling import suggestion
 Path = tuple[str | int, ...]
 
 _NUMBER = re.compile(r"[-+]?([0-9]+(_[0-9]+)*(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?")
-_JSON_NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][-+]?[0-9]+)?")
+JSON_NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][-+]?[0-9]+)?")
 _BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 _EXPECTED = {
     "model_type": "keys and values",
@@ -92,7 +92,7 @@ def _scalar(text: str, kind: str, shape: Shape) -> Any:
     if "any" in shape.types:
         if kind == "bool":
             return _BOOLEANS.get(text.lower(), text)
-        if kind not in ("int", "float") or not _JSON_NUMBER.fullmatch(text):
+        if kind not in ("int", "float") or not JSON_NUMBER.fullmatch(text):
             return text
         return int(text) if text.lstrip("-").isdigit() else ExactFloat(text)
     if kind == "str" and shape.free_text:

@@ -1,12 +1,13 @@
 """All that commands print. Text from users and agents stays text: no markup, no terminal escapes."""
 
 import base64
-import io
 import re
 import sys
 import time
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
+
+from reach_cli.render import yaml_text
 
 if TYPE_CHECKING:
     from agentreach.v1.tasks_pb2 import Receipt
@@ -62,19 +63,14 @@ def facts(*pairs: tuple[str, str]) -> None:
 
 
 def as_yaml(value: object) -> str:
-    from ruamel.yaml import YAML
+    return "\n".join(yaml_text.lines(value)) + "\n"
 
-    from agentreach.wire.exact_json import ExactFloat
 
-    yaml, text = YAML(typ="safe", pure=True), io.StringIO()
-    yaml.default_flow_style, yaml.width = False, sys.maxsize
-    yaml.representer.sort_base_mapping_type_on_output = False
-    yaml.representer.add_representer(
-        ExactFloat, lambda writer, number: writer.represent_scalar("tag:yaml.org,2002:float", number.text)
-    )
-    yaml.indent(mapping=2, sequence=4, offset=2)
-    yaml.dump(value, text)
-    return text.getvalue()
+def policy(document: object, for_scripts: bool) -> None:
+    if for_scripts:
+        as_json(document)
+    else:
+        lines(as_yaml(document))
 
 
 def table(headings: Sequence[str], rows: Rows) -> None:
