@@ -105,7 +105,7 @@ async def test_a_flood_of_lines_and_a_large_translation_let_other_calls_run():
     async def flood():
         return [line async for line in http_streams.lines(response(b"\n" * 5000))]
 
-    for work in (flood(), formats.convert(XML.read, b"<r>" + b"<a/>" * 10_000 + b"</r>")):
+    for work in (flood(), formats.convert(XML.read, b"<r>" + b"<a/>" * 50_000 + b"</r>")):
         task = asyncio.create_task(work)
         await asyncio.sleep(0)
         assert not task.done()
@@ -137,9 +137,9 @@ def test_text_survives_xml(text):
 def test_xml_that_would_grow_without_bound_is_refused():
     assert failure_of(XML.write, json.dumps({"k" * 500_000: [0] * 200_000}).encode(), JSON).code == "TOO_LARGE"
     assert "100 deep" in failure_of(XML.write, b'{"a":' * 101 + b"1" + b"}" * 101, JSON).message
-    assert "100 deep" in failure_of(XML.read, b"<a>" * 100_000).message
+    assert "100 deep" in failure_of(XML.read, b"<a>" * 100_000 + b"</a>" * 100_000).message
     assert "namespace" in failure_of(XML.read, b'<r xmlns="%b">%b</r>' % (b"u" * 2**20, b"<a/>" * 500_000)).message
-    assert "encoding" in failure_of(XML.read, b"a" * 2**22, "text/xml; charset=punycode").message
+    assert "syntax" in failure_of(XML.read, b"a" * 2**22, "text/xml; charset=punycode").message
     many_lists = formats.Xml(Options(lists=[f"a/c{number}" for number in range(10_000)]))
     assert "1,000,000" in failure_of(many_lists.read, b"<r>" + b"<a/>" * 100_000 + b"</r>").message
 

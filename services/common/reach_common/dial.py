@@ -27,6 +27,9 @@ _AMQP_HEARTBEAT_SECONDS = 10
 # What a request raises if there never was a connection to send it on.
 NOT_CONNECTED = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, aiohttp.InvalidURL)
 
+# Compression costs both sides time, and holds back a stream. A server that compresses anyway is understood.
+_HEADERS = {"User-Agent": "Agent-Reach", "Accept-Encoding": "identity"}
+
 TENANT_HEADER = "Reach-Tenant"
 # For callers that name no egress policy. The router sets it around each plug-in adapter.
 implied_egress = ContextVar("implied_egress", default=guard.UNCONFINED)
@@ -107,7 +110,7 @@ def _session(
         middlewares=middlewares,
         timeout=aiohttp.ClientTimeout(total=None, connect=CONNECT_SECONDS),
         cookie_jar=aiohttp.DummyCookieJar(),
-        skip_auto_headers=("User-Agent", "Accept-Encoding"),
+        headers=_HEADERS,
     )
     # aiohttp would repeat PUT and DELETE on a dropped connection, and has no public switch for that.
     session._retry_connection = False
@@ -153,7 +156,9 @@ async def _refuse_redirects(request: aiohttp.ClientRequest, send: aiohttp.Client
     response = await send(request)
     if 300 <= response.status < 400:
         response.close()
-        raise aiohttp.WSServerHandshakeError(response.request_info, (), status=response.status)
+        raise aiohttp.WSServerHandshakeError(
+            response.request_info, (), status=response.status, headers=response.headers
+        )
     return response
 
 

@@ -8,6 +8,7 @@ import heapq
 import re
 import unicodedata
 from collections.abc import Callable, Collection, Iterable, Iterator
+from urllib.parse import quote, urlsplit
 
 from yarl import URL
 
@@ -20,6 +21,8 @@ _MAX_LABEL_CHARACTERS = 128
 _MAX_NAMES_COMPARED = 50
 
 _NAME = re.compile(r"\w[\w.:+@-]{0,127}")
+_PLACEHOLDER = re.compile(r"\$\{[^}]*\}?")
+_STRAY_PERCENT = re.compile("%(?![0-9A-Fa-f]{2})")
 _ADDRESS = re.compile(r"(\[[0-9A-Fa-f:.]+\]|[A-Za-z0-9_][A-Za-z0-9_.-]{0,252}):([0-9]{1,5})")
 
 
@@ -48,7 +51,7 @@ def check_name(text: str) -> str:
 
 
 def check_address(text: str) -> str:
-    found = _ADDRESS.fullmatch(text)
+    found = _ADDRESS.fullmatch(check_filled_in(text))
     if not found or int(found[2]) > 65535:
         raise ValueError(f"{text!r:.60} is not of the form host:port")
     return text
@@ -102,10 +105,29 @@ def did_you_mean(name: str, known: Iterable[str], allowed: Callable[[str], objec
 
 def check_url(text: str, schemes: Collection[str] = ("http", "https")) -> str:
     """With no schemes, any will do."""
-    url = URL(text)
-    if url.scheme not in (schemes or [url.scheme]) or not url.host or url.port == 0 or not text.isprintable():
-        raise ValueError(f"expected a URL that starts with {':// or '.join(schemes) or 'a scheme and '}://")
+    try:
+        url = URL(text)
+        if url.scheme not in (schemes or [url.scheme]) or not url.host or url.port == 0 or not text.isprintable():
+            raise ValueError(f"expected a URL that starts with {':// or '.join(schemes) or 'a scheme and '}://")
+    except ValueError:
+        check_filled_in(text)
+        raise
     if url.user or url.password:
         raise ValueError("a URL may not hold a user name or password")
     url.host.encode("idna")
     return text
+
+
+def check_filled_in(url: str) -> str:
+    """No part of `check_url`, since a stored policy with a placeholder must still open."""
+    if found := _PLACEHOLDER.search(url):
+        cure = "write its value, or fill the file in first, as with `envsubst`"
+        raise ValueError(f"{found[0]:.60} is a placeholder, and nothing fills it in: {cure}")
+    return url
+
+
+def as_written(text: str) -> URL:
+    """A signature may cover the URL's bytes, so this escapes only what cannot be sent, and unescapes nothing."""
+    url, parts = URL(text), urlsplit(text)
+    path, query = (quote(_STRAY_PERCENT.sub("%25", part), "%/?:@!$&'()*+,;=[]") for part in (parts.path, parts.query))
+    return URL.build(scheme=url.scheme, authority=url.raw_authority, path=path, query_string=query, encoded=True)

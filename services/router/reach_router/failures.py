@@ -34,8 +34,6 @@ _CODES = {
     Fault.SILENT: ("TIMEOUT", RAN_UNKNOWN),
     Fault.LOST: ("AGENT_ERROR", RAN_UNKNOWN),
 }
-# A proxy says with these that it got no answer, and the agent behind it may still be at work. 52x are Cloudflare's.
-_PROXY_STATUSES = {502, 504, 520, 522, 524}
 # The codes that mean "could not be served", for which a fallback may be used.
 UNSERVED = {"NO_INSTANCE", "BREAKER_OPEN", "OVERLOADED", "UNAVAILABLE", "RATE_LIMITED", "TIMEOUT", "AGENT_ERROR"}
 
@@ -67,7 +65,7 @@ class Failure:
 
     def __post_init__(self) -> None:
         if self.fault is not Fault.FINAL:
-            in_doubt = self.fault is Fault.FAILED and (self.ran == RAN_UNKNOWN or self.status in _PROXY_STATUSES)
+            in_doubt = self.fault is Fault.FAILED and self.ran == RAN_UNKNOWN
             self.code, self.ran = ("AGENT_ERROR", RAN_UNKNOWN) if in_doubt else _CODES[self.fault]
 
     def to_error(self, agent: str) -> ReachError:

@@ -2,7 +2,9 @@
 
 import asyncio
 import base64
+import math
 import ssl
+import time
 
 import pytest
 import trustme
@@ -85,6 +87,32 @@ async def test_an_access_token_is_fetched_once_for_all_and_renewed_once_after_a_
         assert len(issuer.hits) == number
     assert issuer.hits[0].headers["Authorization"] == basic("reach:a+b")
     assert issuer.hits[0].body == b"grant_type=client_credentials&scope=x"
+
+
+async def test_tokens_that_are_all_refused_are_renewed_less_and_less(server, system, secret, each_router, name):
+    async def issue(request):
+        return web.json_response({"access_token": f"token-{len(issuer.hits)}"})
+
+    issuer, erp = await server(issue), await server(401)
+    client = {"token_url": issuer.url, "client_id": "r", "client_secret_ref": secret("s", "s3cr3t")}
+    await system(erp.url, auth={"oauth2": client})
+    began = time.monotonic()
+    for _ in range(20):
+        await fails("UNAVAILABLE", each_router[0].call(name), "401 to the router's credentials")
+    # The first token, its renewal, and one more after each pause of 0.5 s, 1 s, 2 s and so on.
+    assert 2 <= len(issuer.hits) <= 2 + math.log2(1 + 2 * (time.monotonic() - began))
+
+
+async def test_the_token_endpoints_error_is_named_and_it_is_left_alone(server, system, secret, each_router, name):
+    async def refuse(request):
+        error = {"error": "invalid_scope", "error_description": "not with s3cr3t"}
+        return web.json_response(error, status=400, headers={"Retry-After": "30"})
+
+    issuer = await server(refuse)
+    client = {"token_url": issuer.url, "client_id": "r", "client_secret_ref": secret("s", "s3cr3t")}
+    await system((await server()).url, auth={"oauth2": client})
+    error = await fails("UNAVAILABLE", each_router[0].call(name), "400 (invalid_scope)")
+    assert ("s3cr3t" in error.message, len(issuer.hits)) == (False, 1)
 
 
 @pytest.mark.parametrize(("step", "code"), [(400, "UNAVAILABLE"), ("hold", "TIMEOUT")])

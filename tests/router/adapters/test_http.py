@@ -73,21 +73,22 @@ async def test_a_get_is_made_from_the_payload_and_has_no_body(system, reach, nam
 async def test_comments_and_progress_keep_a_call_alive(agents, reach, name, sign):
     await agents.http(streaming(*[sign] * 15, b"data: 1\n\nevent: done\ndata: {}\n\n", pause=0.1), timeout_seconds=1)
     reports = []
-    assert await gathered(reach.stream(name, on_progress=reports.append)) == [1]
+    assert await gathered(reach.stream(name, on_progress=reports.append)) == ["1"]
     assert (reports[0].message, reports[0].fraction) == (("on it", 0.5) if b"progress" in sign else ("", None))
 
 
 @pytest.mark.parametrize(
     ("step", "naming"),
     [
-        (streaming(b"data: 1\n\nevent: error\ndata: model crashed\n\n"), "model crashed"),
-        (streaming(b'1\n{"a":', content_type="application/x-ndjson"), "not JSON"),
+        (streaming(b'data: {"n": 1}\n\nevent: error\ndata: model crashed\n\n'), "model crashed"),
+        (streaming(b'{"n": 1}\n{"a":', content_type="application/x-ndjson"), "not JSON"),
+        (streaming(b'data: {"n": 1}\n\ndata: 1.10\n\n'), "set the option events"),
     ],
 )
 async def test_a_stream_that_fails_does_not_look_complete(agents, reach, name, step, naming):
     await agents.http(step, idempotent=True)
     await fails("AGENT_ERROR", gathered(reach.stream(name), chunks := []), naming)
-    assert chunks == [1]
+    assert chunks == [{"n": 1}]
 
 
 def test_json_is_checked_without_being_built():

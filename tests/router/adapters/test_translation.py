@@ -57,6 +57,8 @@ async def test_an_http_agent_gets_the_documented_headers_and_nothing_else_of_the
         "Content-Type": "application/json",
         "Content-Length": "2",
         "Accept": "*/*",
+        "Accept-Encoding": "identity",
+        "User-Agent": "Agent-Reach",
         "Reach-Capability": name,
         "Reach-Source": "admin",
         "Reach-Tenant": "default",
@@ -97,8 +99,8 @@ async def test_an_agents_retry_after_reaches_the_caller(agents, http, name):
         ("application/json", b"", [None]),
         ("text/plain", b"007", [b"007"]),
         ("application/x-ndjson", b'{"a":1}\r\n\n2', [{"a": 1}, 2]),
-        ("text/event-stream", b": hello\r\n\r\ndata: one\r\ndata: two\r\n\r\ndata:3\n\n", ["one\ntwo", 3]),
-        ("text/event-stream", b"\xef\xbb\xbfdata: 1\n\n", [1]),
+        ("text/event-stream", b": hello\r\n\r\ndata: one\r\ndata: two\r\n\r\ndata:3\n\n", ["one\ntwo", "3"]),
+        ("text/event-stream", b"\xef\xbb\xbfdata: 1\n\n", ["1"]),
         ("text/event-stream", b"", []),
     ],
 )
@@ -116,4 +118,4 @@ async def test_an_event_stream_that_stops_inside_an_event_does_not_look_complete
 
     await agents.http(die, idempotent=True)
     await fails("AGENT_ERROR", gathered(reach.stream(name), chunks := []))
-    assert chunks == [1]
+    assert chunks == ["1"]

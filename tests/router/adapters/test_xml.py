@@ -79,6 +79,18 @@ def test_a_dtd_or_broken_xml_is_the_agents_error(body):
     assert caught.value.failure.code == "AGENT_ERROR"
 
 
+def test_a_subtype_keeps_its_name_both_ways():
+    body = b"""<r xmlns:i="http://www.w3.org/2001/XMLSchema-instance" xmlns:t="urn:t" xmlns:s="urn:s">
+        <pet i:type="t:Cat"><age i:type="s:int">7</age></pet></r>"""
+    assert (value := read(body)) == {"pet": {"age": "7", "@xsi:type": "Cat"}}
+    assert read(xml().write(json.dumps(value).encode(), JSON)[0]) == value
+
+
+def test_a_file_is_not_taken_for_xml():
+    assert xml().read(b"%PDF-\xff", "application/pdf") == (b"%PDF-\xff", "application/pdf")
+    assert read(b"\xef\xbb\xbf <r><a>1</a></r>", "application/octet-stream") == {"a": "1"}
+
+
 def test_names_that_differ_only_in_their_namespace_keep_every_value():
     body = b'<r xmlns:a="urn:a" xmlns:b="urn:b" a:id="1" b:id="2" id="3" a:unit="kg"><a:n>4</a:n><b:n>5</b:n></r>'
     assert read(body) == {"@id": ["1", "2", "3"], "@unit": "kg", "n": ["4", "5"]}

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from yarl import URL
 
 from agentreach.errors import ReachError
+from reach_common import names
 from reach_common.names import DEFAULT_TENANT
 from reach_common.net.address_rules import AddressRules, Ip, canonical, host_of, is_private
 
@@ -97,6 +98,10 @@ async def lookup(host: str) -> list[str]:
 
 def check(field: str, endpoint: str, egress: Egress = UNCONFINED) -> None:
     """Raises ReachError if a URL or host:port is refused on its face. A name is judged when it is dialled."""
+    try:
+        names.check_filled_in(endpoint)
+    except ValueError as error:
+        raise ReachError("INVALID", f"{field}: {error}") from None
     with contextlib.suppress(ValueError):
         url = URL(endpoint if "://" in endpoint else f"//{endpoint}")
         for ip in literal(url.raw_host or ""):

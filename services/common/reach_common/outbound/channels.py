@@ -18,7 +18,7 @@ from typing import Any, Literal
 import aiohttp
 
 from agentreach.wire import exact_json
-from reach_common import dial
+from reach_common import dial, names
 
 TIMEOUT = aiohttp.ClientTimeout(total=10)
 MAX_ANSWER = 4096
@@ -161,7 +161,7 @@ async def _post(
     headers = {"Content-Type": "application/json; charset=utf-8", **(headers or {})}
     try:
         async with session.post(
-            url,
+            names.as_written(url),
             data=body,
             headers=headers,
             params=query,

@@ -6,7 +6,7 @@ import logging
 import aiohttp
 from yarl import URL
 
-from reach_common import dial
+from reach_common import dial, names
 from reach_common.net import guard
 
 log = logging.getLogger(__name__)
@@ -15,7 +15,10 @@ log = logging.getLogger(__name__)
 async def passes(url: str, egress: guard.Egress) -> bool:
     """Each check has a connection of its own. The caller limits the time."""
     try:
-        async with dial.http_session(0, egress) as session, session.get(url, allow_redirects=False) as response:
+        async with (
+            dial.http_session(0, egress) as session,
+            session.get(names.as_written(url), allow_redirects=False) as response,
+        ):
             return 200 <= response.status < 300
     except (aiohttp.ClientError, OSError) as error:
         if refusal := guard.refusal_in(error):

@@ -60,7 +60,7 @@ class A2aAdapter(UrlAdapter):
         try:
             card = await self._read_card(transport)
         except Exception as error:
-            raise Failed(transport.explain(error)) from None
+            raise transport.undescribed(error) from None
         self.own_name = card.name
         offered = []
         for skill in card.skills or [types.AgentSkill(id=card.name, description=card.description)]:
@@ -91,7 +91,8 @@ class A2aAdapter(UrlAdapter):
             # Calls and credentials go to the endpoint and below it, whatever address the card gives.
             path = URL(interface.url).path
             is_below = f"{path}/".startswith(f"{self.url.path.rstrip('/')}/")
-            interface.url = str(self.url.with_path(path, keep_query=True) if is_below else self.url)
+            is_longer = is_below and path != self.url.path
+            interface.url = str(self.url.with_path(path, keep_query=True) if is_longer else self.url)
         return card
 
 

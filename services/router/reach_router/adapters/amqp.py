@@ -128,7 +128,8 @@ class _Request(Exchange):
             detail, _ = await self._translate(reply)
         text = detail[:1024].decode(errors="replace")
         number = int(status) if len(status) == 3 and status.isdecimal() else 500
-        return statuses.failure_of(number, status[:20], text, detail if formats.is_json(detail) else b"")
+        detail, headers = detail if formats.is_json(detail) else b"", {"Retry-After": _header(reply, "retry-after")}
+        return statuses.failure_of(number, status[:20], text, detail, headers=headers)
 
 
 def _header(reply: AbstractIncomingMessage, name: str) -> str:

@@ -14,7 +14,6 @@ from agentreach.v1.store_pb2 import InstanceRecord
 from agentreach.wire import hops
 from reach_common import dial
 from reach_common.policy import protocols
-from reach_router.adapters.auth.credentials import Credentials
 from reach_router.failures import Failed, Failure, Fault
 
 log = logging.getLogger(__name__)
@@ -104,12 +103,9 @@ class Exchange(ABC):
     async def exchange(self) -> tuple[bytes, str] | Failure | None:
         """Returns the reply and its content type, or None after streaming it through `send`."""
 
-    async def authorize(self, credentials: Credentials) -> dict[str, str]:
-        """The headers for this call. Should it end while it waits for them, it is known not to have run."""
-        self._started = False
-        headers = await credentials.headers(self.envelope.meta.auth_token_ref)
-        self._started = True
-        return headers
+    def note_started(self, may_have: bool) -> None:
+        """Whether the agent may have run, should the call end now."""
+        self._started = may_have
 
     def progress(self, message: str = "", fraction: float | None = None) -> None:
         """Tells the caller, and shows that the agent is not silent."""

@@ -6,10 +6,9 @@ from collections import Counter
 from dataclasses import dataclass
 
 import aiohttp
-from yarl import URL
 
 from agentreach.v1.store_pb2 import InstanceRecord
-from reach_common import dial
+from reach_common import dial, names
 from reach_common.net.guard import UNCONFINED, Egress
 from reach_router.adapters.attachments import Attachments
 from reach_router.adapters.auth.credentials import Credentials
@@ -63,7 +62,7 @@ class UrlAdapter(Adapter):
 
     def __init__(self, record: InstanceRecord, context: Context) -> None:
         super().__init__(record)
-        self.url = URL(record.instance.agent.endpoint)
+        self.url = names.as_written(record.instance.agent.endpoint)
         self.context = context
 
     async def probe(self) -> bool:

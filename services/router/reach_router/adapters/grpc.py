@@ -24,6 +24,7 @@ from reach_common.dial import CONNECT_SECONDS, cause
 from reach_common.net import guard
 from reach_common.policy.protocols.grpc import Options, find_method
 from reach_router.adapters import formats, statuses
+from reach_router.adapters.auth.credentials import Proof
 from reach_router.adapters.base import Adapter, Attempt, Delivery, Exchange, call_headers
 from reach_router.adapters.codecs.protobuf_bodies import Protobuf
 from reach_router.adapters.connections import ConnectionPool, SharedConnection
@@ -128,18 +129,18 @@ class _Call(Exchange):
         self._answered = False
 
     async def exchange(self) -> tuple[bytes, str] | Failure | None:
-        credentials, may_renew = self._adapter.credentials, True
-        while True:
-            self._started = False
-            proof = await credentials.headers(self.envelope.meta.auth_token_ref)
-            try:
-                async with self._adapter.connected() as conn:
-                    return await self._invoke(conn, _metadata(call_headers(self.envelope) | proof))
-            except grpc.aio.AioRpcError as error:
-                is_refused = error.code() is StatusCode.UNAUTHENTICATED and not self._answered
-                if not (is_refused and may_renew and credentials.refused(proof)):
-                    return await self._failure(error, bool(proof)) if self._started else _undescribed(error)
-                may_renew = False
+        self._started = False
+        return await self._adapter.credentials.present(self.envelope.meta.auth_token_ref, self._ask)
+
+    async def _ask(self, proof: Proof) -> tuple[bytes, str] | Failure | None:
+        try:
+            async with self._adapter.connected() as conn:
+                return await self._invoke(conn, _metadata(call_headers(self.envelope) | proof.headers))
+        except grpc.aio.AioRpcError as error:
+            is_answer = self._started or (proof.headers and error.code() is StatusCode.UNAUTHENTICATED)
+            failure = await self._failure(error, proof) if is_answer else _undescribed(error)
+        self._started = failure.ran != RAN_NO
+        raise Failed(failure)
 
     async def _invoke(self, conn: _Channel, metadata: dial.Metadata) -> tuple[bytes, str] | Failure | None:
         request, bodies = self.attempt.payload, None
@@ -182,8 +183,8 @@ class _Call(Exchange):
         except ValueError as error:
             raise Failed(_undescribed(error)) from None
 
-    async def _failure(self, error: grpc.aio.AioRpcError, authenticated: bool) -> Failure:
-        code, text = error.code(), error.details() or ""
+    async def _failure(self, error: grpc.aio.AioRpcError, proof: Proof) -> Failure:
+        code, text = error.code(), proof.without_secrets(error.details() or "")
         if code is StatusCode.DEADLINE_EXCEEDED:
             # If it is the call's own deadline, the router ends the call, and records no failure for the agent.
             await asyncio.sleep(_ROUTERS_TURN_SECONDS)
@@ -197,7 +198,7 @@ class _Call(Exchange):
         if self._answered and status in (401, 429):
             status = 500  # It did run.
         detail = to_json({"code": code.name, "message": text})
-        return statuses.failure_of(status, code.name, text, detail, authenticated=authenticated)
+        return statuses.failure_of(status, code.name, text, detail, authenticated=bool(proof.headers))
 
 
 def _undescribed(error: Exception) -> Failure:

@@ -7,15 +7,18 @@ import asyncio
 import contextlib
 from abc import abstractmethod
 from collections.abc import AsyncIterator, Mapping
+from functools import partial
 from typing import AnyStr, NoReturn
 
 import aiohttp
 import httpx2
+from yarl import URL
 
 from agentreach.v1.frame_pb2 import RAN_NO, RAN_YES
 from agentreach.wire import payloads
 from reach_common import dial
 from reach_router.adapters import statuses
+from reach_router.adapters.auth.credentials import Proof
 from reach_router.adapters.base import Attempt, Exchange, call_headers
 from reach_router.adapters.context import Context
 from reach_router.failures import Failed, Failure, Fault
@@ -24,6 +27,7 @@ from reach_router.failures import Failed, Failure, Fault
 MAX_MESSAGE_BYTES = 3 * payloads.MAX_PAYLOAD
 _SHUTDOWN_TIMEOUT_SECONDS = 2
 _MAX_MESSAGE_CHARACTERS = 1000
+_SESSION_HEADERS = ("host", "accept-encoding", "user-agent")
 
 
 class Transport(httpx2.AsyncBaseTransport):
@@ -40,19 +44,15 @@ class Transport(httpx2.AsyncBaseTransport):
         self.sent = False
         """The call may have reached the agent."""
         self.status = 0
-        self._secrets: set[str] = set()
+        self._proofs: list[Proof] = []
         self.failure: Failure | None = None
         """The first thing that went wrong on the wire."""
         self.bodies: list[bytearray] | None = None
         """If it is set, each response's body is kept here as well."""
 
     def without_secrets(self, words: AnyStr) -> AnyStr:
-        """Servers like to quote the key that they refuse."""
-        for secret in self._secrets:
-            if isinstance(words, str):
-                words = words.replace(secret, "[secret]")
-            else:
-                words = words.replace(secret.encode(), b"[secret]")
+        for proof in self._proofs:
+            words = proof.without_secrets(words)
         return words
 
     def explain(self, error: Exception) -> Failure:
@@ -63,8 +63,12 @@ class Transport(httpx2.AsyncBaseTransport):
             cause = f"it answered {self.status}" if self.status >= 400 else type(error).__name__
             return Failure(Fault.DECLINED, f"does not speak its protocol at this endpoint ({cause})")
         if 400 <= self.status < 500:
-            return Failure(Fault.FINAL, f"the agent answered {self.status}", "REJECTED", own_code=str(self.status))
+            return statuses.failure_of(self.status, str(self.status))
         return Failure(Fault.LOST, f"gave no answer that could be read ({type(error).__name__})")
+
+    def undescribed(self, error: Exception) -> Failed:
+        """As `explain`, for an error while reading what the server offers."""
+        return Failed(Failure(Fault.DECLINED, self.explain(error).message.removeprefix("the agent ")))
 
     async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
         if request.method == "GET" and "Mcp-Session-Id" in request.headers and "Last-Event-ID" not in request.headers:
@@ -84,48 +88,37 @@ class Transport(httpx2.AsyncBaseTransport):
             self._refuse(Failure(Fault.UNREACHABLE, f"cannot be reached ({dial.cause(error)})"), sent_before)
         except (aiohttp.ClientError, OSError) as error:
             self._lose(error)
-        self.status = status = response.status
-        if status in (401, 403, 429) or status >= 500 or 300 <= status < 400:
-            response.close()
-            self._turn_down(response, sent_before)
         # aiohttp has already undone any encoding.
         headers = [(name, value) for name, value in response.raw_headers if name.lower() != b"content-encoding"]
-        return httpx2.Response(status, headers=headers, stream=_Body(self, response))
+        return httpx2.Response(response.status, headers=headers, stream=_Body(self, response))
 
     async def _request(self, request: httpx2.Request) -> aiohttp.ClientResponse:
-        own = {name: value for name, value in request.headers.items() if name not in ("host", "accept-encoding")}
-        body, may_renew, sent_before = await request.aread() or None, True, self.sent
-        while True:
-            proof = await self._credentials.headers(self._ref)
-            self._secrets.update(value.split()[-1] for value in proof.values())
-            tls = self._credentials.ssl_context() or True
-            self.sent = self.sent or self.armed
-            response = await self._session.request(
-                request.method,
-                str(request.url),
-                data=body,
-                headers=own | self._headers | proof,
-                ssl=tls,
-                allow_redirects=False,
-            )
-            if response.status != 401 or not (may_renew and self._credentials.refused(proof)):
-                return response
-            response.release()
-            may_renew, self.sent = False, sent_before
+        return await self._credentials.present(self._ref, partial(self._ask, request, self.sent))
 
-    def _turn_down(self, response: aiohttp.ClientResponse, sent_before: bool) -> NoReturn:
-        status = response.status
-        failure = Failure(Fault.DECLINED, f"answered {status}")
-        if status == 429:
-            failure = Failure(Fault.THROTTLED, failure.message, retry_after=statuses.retry_after(response.headers))
-        elif status == 403:
-            failure = Failure(Fault.FINAL, "the agent answered 403", "REJECTED", RAN_NO)
-        elif status == 401:
-            failure.message += ": it wants credentials, or other ones"
-        elif self.sent:
-            failure = Failure(Fault.FAILED, failure.message)
-        failure.status, failure.own_code = status, str(status)
-        self._refuse(failure, sent_before)
+    async def _ask(self, request: httpx2.Request, sent_before: bool, proof: Proof) -> aiohttp.ClientResponse:
+        if proof not in self._proofs:
+            self._proofs.append(proof)
+        own = {name: value for name, value in request.headers.items() if name not in _SESSION_HEADERS}
+        body, tls = await request.aread() or None, self._credentials.ssl_context() or True
+        self.sent = self.sent or self.armed
+        response = await self._session.request(
+            request.method,
+            URL(str(request.url), encoded=True),
+            data=body,
+            headers=own | self._headers | proof.headers,
+            ssl=tls,
+            allow_redirects=False,
+        )
+        self.status = status = response.status
+        # The protocol's own error may be in the body of a rejection, unless that is about who calls.
+        if status < 300 or (statuses.is_rejection(status) and status not in (401, 403)):
+            return response
+        response.close()
+        failure = statuses.failure_of(
+            status, str(status), headers=response.headers, authenticated=bool(proof.headers), sent=self.sent
+        )
+        self.sent = sent_before or failure.ran != RAN_NO
+        raise Failed(failure)
 
     def _refuse(self, failure: Failure, sent_before: bool) -> NoReturn:
         """What is said of a later request, such as a poll, says nothing of the call."""

@@ -67,10 +67,10 @@ class McpAdapter(UrlAdapter):
                 return [_capability(tool, as_sent.get(tool.name, tool.input_schema)) for tool in tools]
         except Exception as error:
             cause = _first(error)
-            raise cause if isinstance(cause, Failed) else Failed(transport.explain(cause)) from None
+            raise cause if isinstance(cause, Failed) else transport.undescribed(cause) from None
 
     def client(self, transport: Transport, **callbacks: Any) -> Client:
-        endpoint = self.record.instance.agent.endpoint
+        endpoint = str(self.url)
         mode, discovered = self.discovered or ("auto", None)
         return Client(
             streamable_http_client(endpoint, http_client=transport.client, max_sse_event_size=MAX_MESSAGE_BYTES),

@@ -6,6 +6,7 @@ headers, a slow reader holds back only its own stream, and closing the connectio
 
 import contextlib
 import secrets
+from urllib.parse import quote
 
 import aiohttp
 from aiohttp import WSCloseCode, WSMsgType
@@ -17,6 +18,7 @@ from agentreach.wire import payloads
 from reach_common import dial
 from reach_common.policy.protocols.websocket import Options
 from reach_router.adapters import formats, statuses
+from reach_router.adapters.auth.credentials import Proof
 from reach_router.adapters.base import Attempt, Delivery, Exchange, call_headers
 from reach_router.adapters.connections import close_later
 from reach_router.adapters.context import Context, UrlAdapter
@@ -49,13 +51,13 @@ class _Conversation(Exchange):
         self._options = adapter.capabilities[self.envelope.header.target_capability]
         self._format = formats.choose(adapter.record.instance.agent.protocol, self._options)
         self._id = f"reach-{secrets.token_hex(12)}"
-        self._is_authenticated = False
+        self._proof = Proof({})
 
     async def exchange(self) -> tuple[bytes, str] | Failure | None:
         self._started = False
         content_type = self.envelope.content_type
         request, _ = await formats.convert(self._format.write, self._identified(self.attempt.payload), content_type)
-        socket = await self._connect()
+        socket = await self._adapter.context.credentials.present(self.envelope.meta.auth_token_ref, self._connect)
         self._started = True
         try:
             # A server that hangs up on the request may have said why, so its answer is read in any case.
@@ -75,33 +77,23 @@ class _Conversation(Exchange):
                 return exact_json.dumps(value | {field: self._id}).encode()
         raise Failed.invalid(f"the payload must be a JSON object without the field {field}, which the router adds")
 
-    async def _connect(self) -> dial.WebSocket:
-        url, credentials, may_renew = self._adapter.url, self._adapter.context.credentials, True
-        session = self._adapter.context.session(idempotent=False)
+    async def _connect(self, proof: Proof) -> dial.WebSocket:
+        url, context, self._proof = self._adapter.url, self._adapter.context, proof
         if self._options.path:
-            url = url.joinpath(self._options.path[1:]).with_query(url.query)
-        while True:
-            proof = await credentials.headers(self.envelope.meta.auth_token_ref)
-            self._is_authenticated = bool(proof)
-            headers = call_headers(self.envelope) | proof
-            try:
-                return await dial.websocket(session, url, headers, self._options.subprotocol, credentials.ssl_context())
-            except aiohttp.WSServerHandshakeError as error:
-                if not (error.status == 401 and may_renew and credentials.refused(proof)):
-                    raise Failed(self._refusal(error.status)) from None
-                may_renew = False
-            except (aiohttp.ClientError, OSError) as error:
-                raise Failed(Failure(Fault.UNREACHABLE, f"cannot be reached ({dial.cause(error)})")) from None
-
-    def _refusal(self, status: int) -> Failure:
-        """Whatever the status, the payload has not been sent."""
-        if not 400 <= status < 500:
-            return Failure(Fault.DECLINED, f"answered the WebSocket handshake with {status}")
-        failure = statuses.failure_of(
-            status, str(status), "in the handshake", b"", authenticated=self._is_authenticated
-        )
-        failure.ran = RAN_NO
-        return failure
+            url = url.with_path(url.raw_path.rstrip("/") + quote(self._options.path), encoded=True, keep_query=True)
+        session, headers = context.session(idempotent=False), call_headers(self.envelope) | proof.headers
+        tls = context.credentials.ssl_context()
+        try:
+            return await dial.websocket(session, url, headers, self._options.subprotocol, tls)
+        except aiohttp.WSServerHandshakeError as error:
+            status, has_proof = error.status, bool(proof.headers)
+            failure = statuses.failure_of(
+                status, str(status), headers=error.headers, authenticated=has_proof, sent=False
+            )
+            failure.message += " in the WebSocket handshake"
+            raise Failed(failure) from None
+        except (aiohttp.ClientError, OSError) as error:
+            raise Failed(Failure(Fault.UNREACHABLE, f"cannot be reached ({dial.cause(error)})")) from None
 
     async def _read(self, socket: dial.WebSocket) -> tuple[bytes, str] | Failure | None:
         options = self._options
@@ -137,8 +129,9 @@ class _Conversation(Exchange):
             return Failure(Fault.FINAL, "the payload is larger than the agent accepts", "TOO_LARGE", RAN_NO)
         if code not in _STATUSES:
             return Failure(Fault.LOST, f"closed the connection before its reply was complete ({code})")
+        reason = self._proof.without_secrets(reason)
         detail = to_json({"code": code, "message": reason})
-        return statuses.failure_of(_STATUSES[code], str(code), reason, detail, authenticated=self._is_authenticated)
+        return statuses.failure_of(_STATUSES[code], str(code), reason, detail, authenticated=bool(self._proof.headers))
 
 
 def _lost() -> Failure:

@@ -346,12 +346,16 @@ class Attempts:
         call, instance = self.call, self._endpoint.instance
         policy = call.routed.policy
         is_absent = failure.fault is Fault.UNREACHABLE and not instance.gone
+        has_alternative = picker.has_other(call.routed.subset, (*self._admission.tried, instance), now)
+        # An outage is one instance's own, while a quota may be shared.
+        moves_on = has_alternative and not call.request.session and failure.fault is not Fault.THROTTLED
+        backoff = retries.pause(policy.retry.backoff_ms, self._retries, random.random)
         return Situation(
             idempotent=self.idempotent,
             retry_on=policy.retry_on,
             has_retries=self._retries < policy.retry.max_retries and now < call.deadline and not self._lingering,
             seconds_left=call.deadline - now,
-            pause=max(failure.retry_after, retries.pause(policy.retry.backoff_ms, self._retries, random.random)),
+            pause=backoff if moves_on else max(failure.retry_after, backoff),
             streaming=call.streaming,
             detached=call.detached,
             is_task=call.task is not None,
@@ -359,7 +363,7 @@ class Attempts:
             can_rejoin=instance.adapter.can_rejoin,
             may_return=is_absent and instance.adapter.may_return(now),
             sticky=bool(call.request.session),
-            has_alternative=picker.has_other(call.routed.subset, (*self._admission.tried, instance), now),
+            has_alternative=has_alternative,
         )
 
     def _recover(self, failure: Failure, now: float) -> None:

@@ -35,6 +35,12 @@ class BodyOptions(Section):
     """XML: the elements of a reply that are always arrays, each as `Name` or `Parent/Name`."""
 
 
+class ReplyOptions(BodyOptions):
+    # For HTTP, whose reply may be a stream of events.
+    events: Literal["text", "json"] | None = None
+    """What server-sent events hold. By default JSON if the first is a JSON object, and otherwise text."""
+
+
 class MessageOptions(BodyOptions):
     # For every transport whose reply is one or more messages.
     last: Expression | None = None

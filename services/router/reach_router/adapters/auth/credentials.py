@@ -2,17 +2,36 @@
 
 import base64
 import ssl
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable
+from typing import AnyStr, NamedTuple, TypeVar
 from urllib.parse import quote_plus
 
 from agentreach.errors import ReachError
 from agentreach.transport.tls import Pem
-from reach_common import dial
+from reach_common import dial, names
 from reach_common.identity.secrets import Secrets
 from reach_common.net.guard import Egress
 from reach_common.policy.auth import Auth, Identity, OAuth2
 from reach_router.adapters.auth.oauth2 import AccessToken
 from reach_router.failures import Failed, Failure, Fault
+
+T = TypeVar("T")
+
+
+class Proof(NamedTuple):
+    """The credentials of one request."""
+
+    headers: dict[str, str]
+    password: str = ""
+
+    def without_secrets(self, words: AnyStr) -> AnyStr:
+        """Servers like to quote the key that they refuse."""
+        for secret in filter(None, (*(value.rpartition(" ")[2] for value in self.headers.values()), self.password)):
+            if isinstance(words, str):
+                words = words.replace(secret, "[secret]")
+            else:
+                words = words.replace(secret.encode(), b"[secret]")
+        return words
 
 
 class Credentials:
@@ -25,6 +44,26 @@ class Credentials:
         self._sessions = sessions
         self._tokens: dict[str, AccessToken] = {}
         self._ssl: tuple[Pem, ssl.SSLContext] | None = None
+
+    async def present(self, ref: str, send: Callable[[Proof], Awaitable[T]]) -> T:
+        """Calls `send`. If that fails with the status 401, and an access token can be renewed, it does so again."""
+        proof = await self._proof(ref)
+        try:
+            return await send(proof)
+        except Failed as failed:
+            token = self._tokens.get(ref)
+            if not (failed.failure.status == 401 and token and token.discard(proof.headers["Authorization"])):
+                raise
+        try:
+            return await send(await self._proof(ref))
+        except Failed as failed:
+            if failed.failure.status == 401:
+                token.renewal_was_futile()
+            raise
+
+    async def _proof(self, ref: str) -> Proof:
+        login = self.login(ref)
+        return Proof(await self.headers(ref), login[1] if login else "")
 
     async def headers(self, ref: str = "") -> dict[str, str]:
         identity, headers = self._identity(ref), {}
@@ -43,10 +82,6 @@ class Credentials:
         """The user and password, for protocols that do not send them as a header."""
         basic = self._identity(ref).basic
         return (basic.user, self._secret(basic.password_ref)) if basic else None
-
-    def refused(self, headers: Mapping[str, str]) -> bool:
-        """The endpoint did not accept these. Says whether `headers` may now give others."""
-        return any(token.discard(headers.get("Authorization", "")) for token in self._tokens.values())
 
     def tls(self) -> Pem | None:
         if (refs := self._auth.tls) is None:
@@ -80,12 +115,15 @@ class Credentials:
             form |= {"client_id": client.client_id, "client_secret": secret}
         form = {name: value for name, value in form.items() if value}
         tls = self.ssl_context() or True
-        token = self._tokens.setdefault(ref, AccessToken())
+        if (token := self._tokens.get(ref)) is None or token.client_secret != secret:
+            token = self._tokens[ref] = AccessToken(secret)
         # Policy names the token's URL, so it does not matter where the agent registered from.
         session = self._sessions.of(Egress(self._tenant))
         try:
             return await token.get(
-                lambda: session.post(client.token_url, data=form, headers=headers, ssl=tls, allow_redirects=False)
+                lambda: session.post(
+                    names.as_written(client.token_url), data=form, headers=headers, ssl=tls, allow_redirects=False
+                )
             )
         except ReachError as error:
             raise _lacking(error.message) from None

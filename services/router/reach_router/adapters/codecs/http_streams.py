@@ -9,6 +9,7 @@ import aiohttp
 from agentreach.wire import payloads
 
 COMMENT = ":"
+DONE = b"[DONE]"
 _LINES_PER_TURN = 1024
 
 
@@ -31,8 +32,11 @@ async def lines(response: aiohttp.ClientResponse) -> AsyncIterator[bytes]:
         yield bytes(unfinished)
 
 
-async def events(response: aiohttp.ClientResponse) -> AsyncIterator[tuple[str, bytes]]:
-    """The name and the data of each event. A comment counts as one, named COMMENT."""
+async def events(response: aiohttp.ClientResponse, has_end: bool = False) -> AsyncIterator[tuple[str, bytes]]:
+    """The name and the data of each event. A comment counts as one, named COMMENT.
+
+    `has_end` says that HTTP marks the end of the body. Otherwise only an unfinished event shows that it was cut.
+    """
     name, data = "", bytearray()
     async for line in lines(response):
         if not (line := line.removeprefix(codecs.BOM_UTF8)):
@@ -47,4 +51,6 @@ async def events(response: aiohttp.ClientResponse) -> AsyncIterator[tuple[str, b
             if len(data) > payloads.MAX_PAYLOAD:
                 raise payloads.too_large("a chunk of the reply")
     if data or name:
-        raise aiohttp.ClientPayloadError("the stream ended inside an event")
+        if not (has_end or data[:-1] == DONE):
+            raise aiohttp.ClientPayloadError("the stream ended inside an event")
+        yield name, bytes(data[:-1])

@@ -3,69 +3,120 @@
 What is read is always text: only a schema could tell the number 7 from the code 007.
 """
 
-import codecs
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any, NoReturn
+from xml.etree.ElementTree import Element, TreeBuilder
 from xml.parsers import expat
-from xml.sax.saxutils import escape, quoteattr
+from xml.sax.saxutils import quoteattr
+
+import msgspec
 
 from agentreach.wire import payloads
 from reach_common.policy.protocols.bodies import check_xml_name
-from reach_router.payloads import exact_json
+from reach_router.payloads import charsets, exact_json
 
 _XSI = "http://www.w3.org/2001/XMLSchema-instance"
 _MAX_DEPTH = 100
 _MAX_VALUES = 1_000_000
 # Expat repeats a namespace in the name of each of its elements.
 _MAX_NAMESPACE_CHARACTERS = 1024
-# Python has these among its codecs, but they are no character sets, and the first two take quadratic time.
-_NO_CHARSETS = ("punycode", "idna", "unicode-escape", "raw-unicode-escape")
-_FORBIDDEN = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
-_BOMS = {codecs.BOM_UTF8: "utf-8-sig", codecs.BOM_UTF16_LE: "utf-16", codecs.BOM_UTF16_BE: "utf-16"}
-_CHARSET = re.compile(r"""charset=["']?([\w.-]+)""", re.IGNORECASE)
-_DECLARED = re.compile(r"""\A\s*<\?xml[^>]*encoding\s*=\s*["']([\w.-]+)""")
+_MAX_CACHED_NAME_CHARACTERS = 128
+_FORBIDDEN = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
+_CONTROLS = bytes(range(32)).translate(None, b"\t\n\r")
+_DECLARED = re.compile(rb"""\s*<\?xml[^>]*encoding\s*=\s*["']([\w.-]+)""")
+# A fraction stays the text that it was written as.
+_JSON = msgspec.json.Decoder(float_hook=str)
+_cached_name = lru_cache(maxsize=4096)(check_xml_name)
 
 
-def from_json(payload: bytes, root: str, namespace: str) -> bytes:
-    """Raises ValueError for what XML cannot carry, and ReachError as soon as it is larger than a payload may be."""
-    value = exact_json.loads(payload)
+def fields_in(payload: bytes) -> dict[str, Any]:
+    """The content of the element that holds a JSON payload. Raises ValueError or RecursionError."""
+    try:
+        value = _JSON.decode(payload or b"null")
+    except msgspec.DecodeError as error:
+        raise ValueError(str(error)) from None
     if isinstance(value, list):
         raise ValueError("an array needs a name: put it in an object")
-    fields = value if isinstance(value, dict) else {"#text": value}
-    if namespace:
-        prefix = root.rpartition(":")[0]
-        fields = fields | {f"@xmlns:{prefix}" if prefix else "@xmlns": namespace}
-    body = bytearray(b'<?xml version="1.0" encoding="UTF-8"?>')
-    # An array repeats its name for each item, so a small payload can make a document of any size.
-    for text in _element(root, fields, 1):
-        if found := _FORBIDDEN.search(text):
-            raise ValueError(f"XML has no character U+{ord(found[0]):04X}")
-        body += text.encode()
-        if len(body) > payloads.MAX_PAYLOAD:
-            raise payloads.too_large("the payload as XML")
-    return bytes(body)
+    return value if isinstance(value, dict) else {"#text": value}
 
 
-def _element(name: str, value: Any, depth: int) -> Iterator[str]:
-    _check_depth(depth)
-    if isinstance(value, list):
-        raise ValueError(f"{name!r:.60} holds an array directly inside an array")
-    if value is None:
-        value = {"@xmlns:xsi": _XSI, "@xsi:nil": True}
-    fields = value if isinstance(value, dict) else {"#text": value}
-    yield f"<{check_xml_name(name)}"
-    for key, item in fields.items():
-        if key.startswith("@") and item is not None:
-            yield f" {check_xml_name(key[1:])}={quoteattr(_text(key, item))}"
-    yield ">"
-    for key, item in fields.items():
-        if key == "#text":
-            yield "" if item is None else escape(_text(key, item), {"\r": "&#13;"})
-        elif not key.startswith("@"):
-            for each in item if isinstance(item, list) else [item]:
-                yield from _element(key, each, depth + 1)
-    yield f"</{name}>"
+def in_namespace(name: str, namespace: str) -> dict[str, str]:
+    """The attribute that puts an element in a namespace. With a prefix, its children stay outside."""
+    prefix = name.rpartition(":")[0]
+    return {f"@xmlns:{prefix}" if prefix else "@xmlns": namespace} if namespace else {}
+
+
+def write(name: str, value: Any, before: str = '<?xml version="1.0" encoding="UTF-8"?>') -> bytes:
+    """Raises ValueError for what XML cannot carry, and ReachError as soon as it is larger than a payload may be."""
+    writer = _Writer(before)
+    writer.element(name, value, 1)
+    text = "".join(writer.pieces)
+    body = text.encode()
+    _check_size(len(body))
+    # The pattern is ten times slower than these.
+    is_suspect = len(body.translate(None, _CONTROLS)) < len(body) or "\ufffe" in text or "\uffff" in text
+    if is_suspect and (found := _FORBIDDEN.search(text)):
+        raise ValueError(f"XML has no character U+{ord(found[0]):04X}")
+    return body
+
+
+class _Writer:
+    def __init__(self, before: str) -> None:
+        self.pieces, self._size = [before], 0
+
+    def element(self, name: str, value: Any, depth: int) -> None:
+        _check_depth(depth)
+        # An array repeats its name for each item, so a small payload can make a document of any size.
+        self._size += 2 * len(_name(name))
+        _check_size(self._size)
+        if isinstance(value, list):
+            raise ValueError(f"{name!r:.60} holds an array directly inside an array")
+        if value is None:
+            value = {"@xsi:nil": True}
+        if not isinstance(value, dict):
+            return self.pieces.append(f"<{name}>{_escaped(_text(name, value))}</{name}>")
+        self.pieces.append(f"<{name}{_attributes(value)}>")
+        for key, item in value.items():
+            if key == "#text":
+                self.pieces.append("" if item is None else _escaped(_text(key, item)))
+            elif key[:1] != "@":
+                for each in item if isinstance(item, list) else (item,):
+                    self.element(key, each, depth + 1)
+        return self.pieces.append(f"</{name}>")
+
+
+def _attributes(fields: dict[str, Any]) -> str:
+    named = {key[1:]: _text(key, item) for key, item in fields.items() if key[:1] == "@" and item is not None}
+    if not named:
+        return ""
+    if "xsi:nil" in named or "xsi:type" in named:
+        named = {"xmlns:xsi": _XSI} | named
+    return "".join([f" {_name(name)}={quoteattr(text)}" for name, text in named.items()])
+
+
+def _name(name: str) -> str:
+    return _cached_name(name) if len(name) <= _MAX_CACHED_NAME_CHARACTERS else check_xml_name(name)
+
+
+def _escaped(text: str) -> str:
+    if "&" in text or "<" in text or ">" in text or "\r" in text:
+        return text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;").replace("\r", "&#13;")
+    return text
+
+
+def _text(key: str, value: Any) -> str:
+    if isinstance(value, str):
+        return value
+    if isinstance(value, dict | list):
+        raise ValueError(f"{key!r:.60} must be text, a number or a boolean")
+    return str(value) if type(value) is int else exact_json.as_text(value)
+
+
+def _check_size(size: int) -> None:
+    if size > payloads.MAX_PAYLOAD:
+        raise payloads.too_large("the payload as XML")
 
 
 def _check_depth(depth: int) -> None:
@@ -73,37 +124,29 @@ def _check_depth(depth: int) -> None:
         raise ValueError(f"it is nested more than {_MAX_DEPTH} deep")
 
 
-def _text(key: str, value: Any) -> str:
-    if isinstance(value, dict | list):
-        raise ValueError(f"{key!r:.60} must be text, a number or a boolean")
-    return exact_json.as_text(value)
+def _check_count(values: int) -> None:
+    if values > _MAX_VALUES:
+        raise ValueError(f"it has more than {_MAX_VALUES:,} elements and attributes")
 
 
-def to_value(body: bytes, content_type: str, lists: Sequence[str]) -> Any:
-    """The content of the root element, with namespaces left out of names. Raises ValueError."""
-    reader, parser = _Reader(lists), expat.ParserCreate(namespace_separator=" ")
+def parse(body: bytes, content_type: str) -> Element:
+    """A name in a namespace is the namespace, a space and the local name. Raises ValueError."""
+    # The order is that of RFC 7303. Expat itself reads no multi-byte encoding other than Unicode's.
+    label = charsets.label_in(content_type) or (found[1].decode() if (found := _DECLARED.match(body, 0, 200)) else "")
+    body = charsets.to_utf8(body, label).lstrip()
+    if len(body) > _MAX_VALUES:
+        _check_count(body.count(b"<") - body.count(b"</"))
+    tree, parser = TreeBuilder(), expat.ParserCreate("utf-8", " ")
     parser.buffer_text = True
-    parser.StartElementHandler, parser.EndElementHandler = reader.start, reader.end
-    parser.CharacterDataHandler = reader.text
+    parser.StartElementHandler, parser.EndElementHandler, parser.CharacterDataHandler = tree.start, tree.end, tree.data
     # Entities can be declared only in a DTD.
     parser.StartDoctypeDeclHandler = _refuse_dtd
     parser.StartNamespaceDeclHandler = _check_namespace
     try:
-        parser.Parse(_decoded(body, content_type).lstrip(), True)
-    except (expat.ExpatError, LookupError) as error:
-        raise ValueError(f"{error!s:.100}") from None
-    return reader.value
-
-
-def _decoded(body: bytes, content_type: str) -> str:
-    """By the order of RFC 7303. Expat itself reads no multi-byte encoding other than Unicode's."""
-    named = _CHARSET.search(content_type) or _DECLARED.search(body[:200].decode("latin-1"))
-    marked = (encoding for mark, encoding in _BOMS.items() if body.startswith(mark))
-    encoding = codecs.lookup(next(marked, named[1] if named else "utf-8")).name
-    if encoding in _NO_CHARSETS:
-        raise LookupError(f"unknown encoding: {encoding}")
-    # Text labelled with the older Chinese standards commonly uses characters of their superset.
-    return body.decode("gb18030" if encoding in ("gb2312", "gbk") else encoding)
+        parser.Parse(body, True)
+    except expat.ExpatError as error:
+        raise ValueError(str(error)) from None
+    return tree.close()
 
 
 def _refuse_dtd(*_: object) -> NoReturn:
@@ -115,48 +158,60 @@ def _check_namespace(_prefix: str | None, uri: str | None) -> None:
         raise ValueError(f"a namespace is longer than {_MAX_NAMESPACE_CHARACTERS} characters")
 
 
+def local_name(name: str) -> str:
+    return name.rpartition(" ")[2]
+
+
+def content_of(root: Element, lists: Sequence[str] = ()) -> Any:
+    """With namespaces left out of names. Raises ValueError."""
+    reader = _Reader(lists)
+    value = reader.value(root, local_name(root.tag), 1)
+    if isinstance(value, str) and value.strip():
+        return reader.absent() | {"#text": value} if reader.unseen else value
+    return (value if isinstance(value, dict) else {}) | reader.absent()
+
+
 class _Reader:
     def __init__(self, lists: Sequence[str]) -> None:
-        self.value: Any = None
         self._anywhere = {name for name in lists if "/" not in name}
-        self._unseen = set(self._anywhere)
+        self.unseen = set(self._anywhere)
         self._under: dict[str, list[str]] = {}
         for parent, child in (name.split("/") for name in lists if "/" in name):
             self._under.setdefault(parent, []).append(child)
         self._values = 0
-        self._open: list[tuple[dict[str, Any], list[str], bool]] = []
 
-    def start(self, name: str, attributes: dict[str, str]) -> None:
-        _check_depth(len(self._open) + 1)
+    def absent(self) -> dict[str, Any]:
+        return {name: [] for name in sorted(self.unseen)}
+
+    def value(self, element: Element, name: str, depth: int) -> Any:
+        _check_depth(depth + bool(len(element)))
         fields: dict[str, Any] = {}
-        for key, value in attributes.items():
+        for key, text in element.items():
             if not key.startswith(f"{_XSI} "):
-                _add(fields, f"@{_local(key)}", value)
-        fields |= {child: [] for child in self._under.get(_local(name), ())}
-        self._values += 1 + max(len(fields), len(attributes))
-        if self._values > _MAX_VALUES:
-            raise ValueError(f"it has more than {_MAX_VALUES:,} elements and attributes")
-        self._open.append((fields, [], attributes.get(f"{_XSI} nil") in ("true", "1")))
-
-    def text(self, text: str) -> None:
-        self._open[-1][1].append(text)
-
-    def end(self, name: str) -> None:
-        fields, pieces, is_nil = self._open.pop()
-        name, text = _local(name), "".join(pieces)
-        if not self._open:
-            fields |= {unseen: [] for unseen in sorted(self._unseen)}
+                _add(fields, f"@{local_name(key)}", text)
+        for child_name in self._under.get(name, ()):
+            fields[child_name] = []
+        self._values += len(fields) + len(element)
+        _check_count(self._values)
+        pieces = [element.text or ""]
+        for child in element:
+            child_name = child.tag.rpartition(" ")[2]
+            if child_name in self._anywhere:
+                self.unseen.discard(child_name)
+                fields.setdefault(child_name, [])
+            is_text = not (len(child) or child.keys() or child_name in self._under)
+            _add(fields, child_name, child.text or "" if is_text else self.value(child, child_name, depth + 1))
+            if child.tail:
+                pieces.append(child.tail)
+        if element.get(f"{_XSI} nil") in ("true", "1"):
+            return None
+        text = "".join(pieces)
         if fields and text.strip():
             fields["#text"] = text
-        value = None if is_nil else fields or text
-        if not self._open:
-            self.value = value if fields or text.strip() else {}
-            return
-        self._unseen.discard(name)
-        siblings = self._open[-1][0]
-        if name in self._anywhere:
-            siblings.setdefault(name, [])
-        _add(siblings, name, value)
+        # Only this tells the subtypes of a schema's type apart. On text it is left out, so that text stays text.
+        if fields and (kind := element.get(f"{_XSI} type")):
+            fields["@xsi:type"] = kind.rpartition(":")[2]
+        return fields or text
 
 
 def _add(fields: dict[str, Any], name: str, value: Any) -> None:
@@ -167,7 +222,3 @@ def _add(fields: dict[str, Any], name: str, value: Any) -> None:
         fields[name].append(value)
     else:
         fields[name] = [fields[name], value]
-
-
-def _local(name: str) -> str:
-    return name.rpartition(" ")[2]
