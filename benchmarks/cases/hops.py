@@ -1,4 +1,4 @@
-"""The HTTP door, the other adapters and the gateway's doors, each beside its library alone."""
+"""The HTTP door, the other adapters and the gateway's doors, each beside its library alone or a plain HTTP call."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -43,6 +43,9 @@ def _cases() -> Iterator[tuple[str, Case]]:
     for hop in ("mcp", "a2a"):
         title = f"the {hop} door: CPU of client, gateway and router, against that of the library's client and server"
         yield from _in_both_sizes(f"{hop}-door", title, 16, 2, {"ours": Gateway(hop), "library": Bare(hop)}, "library")
+    for hop in ("soap", "form", "multipart", "operation"):
+        title = f"an HTTP system's {hop} call: CPU of router and governor, against that for plain http+json"
+        yield from _in_both_sizes(f"{hop}-call", title, 16, 1.5, {"ours": Adapted(hop, counts_server=False)}, "plain")
 
 
 CASES = dict(_cases())

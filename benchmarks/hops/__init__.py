@@ -9,6 +9,8 @@ Echo = Callable[[str], Awaitable[str]]
 
 
 class Hop(Protocol):
+    """It may also have FIELDS, which a caller sends beside the text."""
+
     def system(self, address: str) -> dict[str, Any]:
         """The server's entry in policy, but for its name. It offers `echo`."""
 

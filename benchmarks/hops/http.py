@@ -14,8 +14,8 @@ from benchmarks.hops import Echo
 PATH = "/v1/call/echo"
 
 
-def system(address: str) -> dict[str, Any]:
-    return {"endpoint": f"http://{address}{PATH}", "capabilities": [{"id": "echo"}]}
+def system(address: str, **options: object) -> dict[str, Any]:
+    return {"endpoint": f"http://{address}{PATH}", "capabilities": [{"id": "echo", "options": options}]}
 
 
 async def listen(address: str, route: web.RouteDef) -> None:
@@ -26,11 +26,12 @@ async def listen(address: str, route: web.RouteDef) -> None:
     await web.TCPSite(runner, host, int(port), backlog=1024).start()
 
 
-async def serve(address: str) -> None:
-    async def echo(request: web.Request) -> web.Response:
-        return web.Response(body=await request.read(), content_type=request.content_type)
+async def echo_body(request: web.Request) -> web.Response:
+    return web.Response(body=await request.read(), content_type=request.content_type)
 
-    await listen(address, web.post(PATH, echo))
+
+async def serve(address: str) -> None:
+    await listen(address, web.post(PATH, echo_body))
 
 
 def session(address: str, headers: dict[str, str] | None = None) -> aiohttp.ClientSession:

@@ -1,7 +1,7 @@
 """Everything that can be measured, by name."""
 
 from benchmarks.subjects.base import Subject
-from benchmarks.subjects.hops import Bare, PassThrough
+from benchmarks.subjects.hops import Adapted, Bare, PassThrough
 from benchmarks.subjects.ledger import Keyed
 from benchmarks.subjects.nats import Nats
 from benchmarks.subjects.ours import Chain, JsonEcho, Ours
@@ -17,6 +17,7 @@ SUBJECTS: dict[str, Subject] = {
     "nats": Nats(),
     "pass-through": PassThrough(),
     "library": Bare("http"),
+    "plain": Adapted("http", counts_server=False),
     "reconnecting": Bare("websocket_per_call"),
     "ours-10k": Keyed(10_000),
 }

@@ -88,22 +88,25 @@ class PassThrough(Bare):
 class Adapted(Ours):
     """An SDK caller, the router, and the library's server."""
 
-    def __init__(self, hop: str) -> None:
+    def __init__(self, hop: str, *, counts_server: bool = True) -> None:
         super().__init__()
-        self._hop = hop
+        self._hop, self._counts_server = hop, counts_server
 
     @asynccontextmanager
     async def deploy(self, directory: Path, bulk: bool) -> AsyncIterator[Deployment]:
         async with _far_end(self._hop, directory) as server, self.services(directory) as (stack, deployment):
             await stack.apply({"systems": [{"name": "far-end", **hops.load(self._hop).system(server.address)}]})
-            yield replace(deployment, middle=[*deployment.middle, pid_of(server)])
+            yield (
+                replace(deployment, middle=[*deployment.middle, pid_of(server)]) if self._counts_server else deployment
+            )
 
     @asynccontextmanager
     async def connect(self, deployment: Deployment) -> AsyncIterator[Connection]:
+        fields = getattr(hops.load(self._hop), "FIELDS", {})
         async with Client(deployment.address, token=deployment.token) as client:
 
             async def echo(text: str) -> Any:
-                return (await client.call("echo", {"text": text})).payload["text"]
+                return (await client.call("echo", {"text": text, **fields})).payload["text"]
 
             yield _as_text(echo)
 
@@ -111,9 +114,9 @@ class Adapted(Ours):
 class Gateway(Ours):
     """The library's client, the gateway, the router, and an SDK agent."""
 
-    def __init__(self, hop: str) -> None:
+    def __init__(self, hop: str, *, counts_caller: bool = True) -> None:
         super().__init__(server="ours-json")
-        self._hop = hop
+        self._hop, self._counts_caller = hop, counts_caller
 
     @asynccontextmanager
     async def deploy(self, directory: Path, bulk: bool) -> AsyncIterator[Deployment]:
@@ -121,7 +124,7 @@ class Gateway(Ours):
             await self.start_agents(stack)
             gateway = stack.processes["gateway"]
             middle = [pid_of(gateway), *deployment.middle]
-            yield replace(deployment, address=gateway.address, middle=middle, counts_caller=True)
+            yield replace(deployment, address=gateway.address, middle=middle, counts_caller=self._counts_caller)
 
     @asynccontextmanager
     async def connect(self, deployment: Deployment) -> AsyncIterator[Connection]:

@@ -21,7 +21,7 @@ def serve_chunks(request, agents):
                 yield chunk
 
         async def step(request):
-            response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
+            response = web.StreamResponse(headers={"Content-Type": "text/event-stream", "Reach-Events": "json"})
             await response.prepare(request)
             async for chunk in chunks():
                 await response.write(f"data: {chunk}\n\n".encode())

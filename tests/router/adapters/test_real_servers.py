@@ -158,6 +158,22 @@ async def test_a_url_goes_out_as_it_was_written(system, secret, reach, name, pro
     assert len(seen) >= 2 and set(seen) == {(SIGNED, "Agent-Reach")}
 
 
+@pytest.mark.parametrize(("method", "status"), [("HEAD", 200), ("POST", 204)])
+async def test_a_call_without_bodies_keeps_its_cookies_and_gives_null(system, secret, reach, name, method, status):
+    seen = []
+
+    async def note(request):
+        seen.append((request.headers["Cookie"], request.headers.get("Content-Type")))
+        return web.Response(status=status, content_type="text/html")
+
+    async with RawTestServer(note) as server:
+        options = {"method": method, "body": False, "cookies": {"lang": "{lang}", "sid": "{sid}"}}
+        key = {"header": "Cookie", "secret_ref": secret("key", "sid=ours")}
+        await system(str(server.make_url("/")), options, auth={"api_key": key})
+        assert (await reach.call(name, {"lang": "de", "sid": "theirs"})).payload is None
+    assert seen == [("lang=de; sid=ours", None)]
+
+
 @pytest.mark.parametrize("method", ["PUT", "DELETE"])
 async def test_a_write_is_not_repeated_when_a_reused_connection_drops(method):
     peers = []

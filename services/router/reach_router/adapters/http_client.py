@@ -32,7 +32,8 @@ class Reply:
         self._response = response
         self.without_secrets = proof.without_secrets
         self.headers = response.headers
-        content_type = self.headers.get("Content-Type", "")
+        has_body = response.status not in (204, 205) and response.method != "HEAD"
+        content_type = self.headers.get("Content-Type", "") if has_body else ""
         self.media_type = payloads.media_type(content_type)
         self.content_type = next(filter(str.isascii, (content_type, self.media_type)), payloads.BYTES)
 
@@ -93,10 +94,18 @@ async def _ask(
         headers["Accept"] = accept
     headers.update(request.headers)
     headers.update(call_headers(exchange.envelope) | proof.headers)
+    if proof.headers and "Cookie" in headers:
+        headers["Cookie"] = _cookies(CIMultiDict(request.headers), CIMultiDict(proof.headers))
     session, tls = context.session(exchange.attempt.idempotent), context.credentials.ssl_context() or True
     exchange.note_started(True)
     response = await session.request(
-        request.method, request.url, data=request.body, headers=headers, ssl=tls, allow_redirects=False
+        request.method,
+        request.url,
+        data=request.body,
+        headers=headers,
+        skip_auto_headers=("Content-Type",) if request.body is None else None,
+        ssl=tls,
+        allow_redirects=False,
     )
     reply = Reply(response, proof)
     if 200 <= response.status < 300:
@@ -105,6 +114,12 @@ async def _ask(
         failure = await _failure(response.status, reply, format, bool(proof.headers))
     exchange.note_started(failure.ran != RAN_NO)
     raise Failed(failure)
+
+
+def _cookies(*sources: CIMultiDict[str]) -> str:
+    """Of two with one name, the later stays."""
+    cookies = (each.strip() for headers in sources for each in headers.get("Cookie", "").split(";"))
+    return "; ".join({each.partition("=")[0]: each for each in cookies if each}.values())
 
 
 async def _failure(status: int, reply: Reply, format: formats.Format, authenticated: bool) -> Failure:
