@@ -34,20 +34,56 @@ for worker in workers:
 signal.signal(signal.SIGTERM, lambda *_: [worker.terminate() for worker in workers])
 """
 
-FORKED_CLIENT = """
-import os, sys
-from agentreach import SyncClient
+POOLING = """
+import multiprocessing, sys, time
+from agentreach import Agent
 
-reach = SyncClient()
+agent = Agent(sys.argv[1])
+
+@agent.capability(sys.argv[1])
+def work(numbers):
+    with multiprocessing.get_context("fork").Pool(2) as pool:
+        pool.apply_async(time.sleep, [60])
+        return pool.map(abs, numbers)
+
+agent.run()
+"""
+
+FORKED_CLIENT = """
+import asyncio, os, sys
+from agentreach import Agent, Client, SyncClient
+from agentreach.control import Control
+
+reach, agent = SyncClient(), Agent("child")
+agent.capability("child")(lambda: None)
 reach.call(sys.argv[1])
 if not os.fork():
-    try:
-        reach.call(sys.argv[1])
-    except RuntimeError as error:
-        print(error, flush=True)
-    os._exit(0)
+    for attempt in (
+        lambda: reach.call(sys.argv[1]),
+        lambda: SyncClient().call(sys.argv[1]),
+        lambda: asyncio.run(Client().call(sys.argv[1])),
+        lambda: asyncio.run(Client().capabilities()),
+        lambda: Control().instances(),
+        agent.run,
+    ):
+        try:
+            attempt()
+        except RuntimeError as error:
+            print(error, flush=True)
+    sys.exit()
 os.wait()
-print("the parent got", reach.call(sys.argv[1], "its answer").payload)
+print("the parent got", reach.call(sys.argv[1], "its answer", timeout=20).payload)
+"""
+
+GEVENT = """
+from gevent import monkey
+monkey.patch_all()
+from agentreach import SyncClient
+
+try:
+    SyncClient().call("anything")
+except RuntimeError as error:
+    print(error)
 """
 
 BUSY_AND_FORKING = """
@@ -144,8 +180,24 @@ async def test_a_client_used_across_a_fork_says_so(agents, run, name):
     await agents.sdk()
     process = await run(FORKED_CLIENT)
     assert await process.wait() == 0
-    assert "do not survive a fork" in process.log.read_text()
+    assert process.log.read_text().count("do not survive a fork") == 6
     assert "the parent got its answer" in process.log.read_text()
+
+
+async def test_a_handlers_child_processes_can_be_terminated_and_the_agent_serves_on(stack, run, reach, name):
+    process = await run(POOLING)
+    await eventually(lambda: listed(stack, name), 60)
+    await stack.synced()
+    for _ in range(3):
+        assert (await reach.call(name, [-1, -2])).payload == [1, 2]
+    process.send_signal(signal.SIGTERM)
+    assert await process.wait() == 0
+
+
+async def test_under_gevent_a_call_fails_at_once_and_says_what_to_use(run):
+    process = await run(GEVENT)
+    assert await process.wait() == 0
+    assert "gthread" in process.log.read_text()
 
 
 async def test_the_children_of_a_busy_caller_do_not_crash(stack, agents, run, name, monkeypatch):

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias, cast
 import grpc
 
 from agentreach.errors import ReachError
-from agentreach.transport import handshakes
+from agentreach.transport import handshakes, preconditions
 from agentreach.transport.tls import Pem, Tls, default
 
 Metadata = tuple[tuple[str, str], ...]
@@ -72,6 +72,7 @@ def _own(keepalive: bool) -> dict[str, int]:
 
 
 def _open(api: Any, address: str, via: Sequence[str], pem: Pem | None, name: str, more: Mapping[str, int]) -> Any:
+    preconditions.check()
     options: dict[str, int | str] = {**_CLIENT, **more}
     target, port = f"dns:///{address}", address.rpartition(":")[2]
     if via:
