@@ -148,6 +148,7 @@ class Meta(_message.Message):
     TASK_FIELD_NUMBER: _builtins.int
     TRACESTATE_FIELD_NUMBER: _builtins.int
     ORIGIN_FIELD_NUMBER: _builtins.int
+    REPLY_IS_READ_FIELD_NUMBER: _builtins.int
     traceparent: _builtins.str
     """W3C trace context."""
     idempotency_key: _builtins.str
@@ -173,6 +174,8 @@ class Meta(_message.Message):
     """Goes with traceparent. Dropped unless it is at most 512 printable ASCII characters."""
     origin: _builtins.str
     """The caller at the start of call_path. Empty on the first hop, where that is source_agent."""
+    reply_is_read: _builtins.bool
+    """Set by the router: policy checks or maps the reply, so it must have its usual form, whatever `accept` says."""
     @_builtins.property
     def call_path(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The agents that led to this call. An agent finds its own name last."""
@@ -200,10 +203,11 @@ class Meta(_message.Message):
         task: Global___TaskOptions | None = ...,
         tracestate: _builtins.str = ...,
         origin: _builtins.str = ...,
+        reply_is_read: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["task", b"task"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["accept", b"accept", "auth_token_ref", b"auth_token_ref", "call_path", b"call_path", "idempotency_key", b"idempotency_key", "once", b"once", "origin", b"origin", "rejoin", b"rejoin", "report_states", b"report_states", "run_id", b"run_id", "session_id", b"session_id", "task", b"task", "timeout_extends", b"timeout_extends", "timeout_ms", b"timeout_ms", "timeout_policy", b"timeout_policy", "traceparent", b"traceparent", "tracestate", b"tracestate"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["accept", b"accept", "auth_token_ref", b"auth_token_ref", "call_path", b"call_path", "idempotency_key", b"idempotency_key", "once", b"once", "origin", b"origin", "rejoin", b"rejoin", "reply_is_read", b"reply_is_read", "report_states", b"report_states", "run_id", b"run_id", "session_id", b"session_id", "task", b"task", "timeout_extends", b"timeout_extends", "timeout_ms", b"timeout_ms", "timeout_policy", b"timeout_policy", "traceparent", b"traceparent", "tracestate", b"tracestate"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

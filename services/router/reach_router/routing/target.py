@@ -67,7 +67,8 @@ class Target:
         self.approval_limits = _rate_limits("questions", rules, caller, governor) if rules.approvals else ()
         # Serialised messages merge when joined, and this follows the request's.
         header = Header(source_agent=caller.name, tenant=caller.tenant)
-        self.head = Envelope(header=header, meta=Meta(once=not route.idempotent)).SerializeToString()
+        meta = Meta(once=not route.idempotent, reply_is_read=bool(self.checks.after or rules.map_reply))
+        self.head = Envelope(header=header, meta=meta).SerializeToString()
 
     def has_rules_of(self, other: "Target") -> bool:
         """Whether a call that has passed the other's stages would have met the same here."""

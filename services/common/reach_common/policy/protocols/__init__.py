@@ -25,6 +25,7 @@ _SCHEMES = {
     "grpc": ("grpc", "grpcs"),
     "a2a": ("http", "https"),
     "mcp": ("http", "https"),
+    "openai": ("http", "https"),
 }
 
 

@@ -1,0 +1,154 @@
+"""OpenAI's chat completions, as far as the gateway and the `openai` adapter must read them alike."""
+
+import zlib
+from typing import Any
+
+import msgspec
+from msgspec import Raw
+
+# The gateway accepts this type, and then gets a server's completion or chunks as they came. They are JSON, but the
+# label does not say so, and so nobody parses them on the way.
+VERBATIM = "application/x-chat-completion"
+# For such a caller, an error's payload has the server's own `status` and `body` under this key.
+OWN_ERROR = "chat_completion_error"
+EVENT_STREAM = "text/event-stream"
+DONE = b"[DONE]"
+
+_NULL, _EMPTY = Raw(b"null"), Raw(b'""')
+_WHOLE = (None, "stop", "tool_calls")
+
+
+class _Part(msgspec.Struct):
+    type: str
+    text: str = ""
+
+
+class Message(msgspec.Struct):
+    """Its content stays unparsed, since most of a conversation is only passed on."""
+
+    role: str
+    content: Raw = _NULL
+
+    @property
+    def text(self) -> Raw:
+        """As a JSON string. Raises ValueError."""
+        return _text_in(self.content)
+
+    @property
+    def attachments(self) -> list[str]:
+        """The types of the parts that are not text."""
+        return [part.type for part in _parts_in(self.content) if part.type != "text"]
+
+
+class _Function(msgspec.Struct):
+    name: str | None = None
+    arguments: str | None = None
+
+
+class _ToolCallDelta(msgspec.Struct):
+    index: int | None = None
+    id: str | None = None
+    function: _Function | None = None
+
+
+class _Said(msgspec.Struct):
+    content: Raw = _NULL
+    refusal: str | None = None
+    tool_calls: list[Any] | None = None
+
+
+class _Choice(msgspec.Struct):
+    index: int | None = None
+    message: _Said | None = None
+    delta: _Said | None = None
+    finish_reason: str | None = None
+
+
+class Completion(msgspec.Struct):
+    """Or a chunk of one, or an error in the place of either."""
+
+    choices: list[_Choice] | None = None
+    usage: Raw = _NULL
+    error: Any = None
+
+
+read_messages = msgspec.json.Decoder(list[Message]).decode
+read_fields = msgspec.json.Decoder(dict[str, Raw]).decode
+read_completion = msgspec.json.Decoder(Completion).decode
+read_text = msgspec.json.Decoder(str).decode
+_read_parts = msgspec.json.Decoder(list[_Part] | None).decode
+
+
+class Reading:
+    """Turns one completion, or its chunks in order, into the reply that any caller gets. It raises ValueError."""
+
+    def __init__(self) -> None:
+        self.usage: Raw | None = None
+        self._finish_reason: str | None = None
+        self._refusal = ""
+        self._tool_calls: dict[object, Any] = {}
+
+    def text(self, completion: Completion) -> Raw | None:
+        """The text that it adds, as a JSON string. All else is kept for `rest`."""
+        if completion.usage != _NULL:
+            self.usage = completion.usage
+        if not completion.choices:
+            return None
+        choice, *others = completion.choices
+        if others or choice.index:
+            raise ValueError("it has several choices")
+        self._finish_reason = choice.finish_reason or self._finish_reason
+        if (said := choice.delta or choice.message) is None:
+            return None
+        if any(part.type != "text" for part in _parts_in(said.content)):
+            raise ValueError("its content has parts that are not text")
+        self._refusal += said.refusal or ""
+        if choice.delta is None:
+            self._tool_calls = dict(enumerate(said.tool_calls or ()))
+        elif said.tool_calls:
+            for delta in msgspec.convert(said.tool_calls, list[_ToolCallDelta]):
+                self._extend_tool_call(delta)
+        return None if (text := _text_in(said.content)) == _EMPTY else text
+
+    def rest(self) -> dict[str, Any]:
+        """What a reply has beside its text. For one that is plain and whole, that is nothing."""
+        rest = {
+            "tool_calls": list(self._tool_calls.values()),
+            "refusal": self._refusal,
+            "finish_reason": None if self._finish_reason in _WHOLE else self._finish_reason,
+        }
+        return {name: value for name, value in rest.items() if value}
+
+    def _extend_tool_call(self, delta: _ToolCallDelta) -> None:
+        key = delta.index if delta.index is not None else delta.id or next(reversed(self._tool_calls), 0)
+        call = self._tool_calls.setdefault(
+            key, {"id": "", "type": "function", "function": {"name": "", "arguments": ""}}
+        )
+        if delta.function is None and not call["function"]["name"]:
+            raise ValueError("it streams a call to a tool that is no function")
+        function = delta.function or _Function()
+        call["id"] = delta.id or call["id"]
+        call["function"]["name"] = function.name or call["function"]["name"]
+        call["function"]["arguments"] += function.arguments or ""
+
+
+def last_user_message(messages: list[Message]) -> int | None:
+    return next((index for index in reversed(range(len(messages))) if messages[index].role == "user"), None)
+
+
+def accepting_verbatim(text: str) -> str:
+    """The gateway sends the last user message twice, as `text` and in `messages`, and policy may change just one.
+
+    The checksum of what it sent tells the adapter which.
+    """
+    return f"{VERBATIM}; text={zlib.crc32(text.encode()):08x}"
+
+
+def _parts_in(content: Raw) -> list[_Part]:
+    return [] if memoryview(content)[0] == ord('"') else _read_parts(content) or []
+
+
+def _text_in(content: Raw) -> Raw:
+    if memoryview(content)[0] == ord('"'):
+        return content
+    return Raw(msgspec.json.encode("\n".join(part.text for part in _parts_in(content) if part.type == "text")))
