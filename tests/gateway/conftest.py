@@ -3,6 +3,7 @@
 import pytest
 
 from agentreach.testing import Stack
+from tests.gateway.chat import FrontEnd, openai_client
 
 
 @pytest.fixture(scope="package")
@@ -13,3 +14,14 @@ async def stack():
             log = running.processes[name].log.read_text()
             assert '"exception"' not in log, log[log.index('"exception"') - 300 :][:3000]
             assert running.token not in log
+
+
+@pytest.fixture
+async def client(stack):
+    async with openai_client(stack.gateways[0], stack.token) as made:
+        yield made
+
+
+@pytest.fixture(params=["whole", "streamed"])
+def chat(request, client, name):
+    return FrontEnd(client, name, stream=request.param == "streamed")

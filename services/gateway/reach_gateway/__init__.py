@@ -1,1 +1,1 @@
-"""The A2A and MCP APIs. It keeps nothing, and calls through the routers with its own caller's token."""
+"""The MCP, A2A and OpenAI-style APIs. It stores nothing, and calls through the routers with its own caller's token."""

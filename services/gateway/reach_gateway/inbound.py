@@ -1,11 +1,11 @@
 """What every request passes first: the check of its host and origin, then of its token."""
 
 import contextlib
-from collections.abc import Iterable, Iterator
+import functools
+from collections.abc import Awaitable, Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import cast
 
-from starlette.datastructures import Headers
 from starlette.requests import HTTPConnection
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
@@ -30,6 +30,8 @@ class RequestInfo:
 
     caller: Caller
     options: CallOptions
+    headers: dict[str, str]
+    """By their names in lower case."""
 
     @staticmethod
     def of(request: HTTPConnection | None) -> "RequestInfo":
@@ -38,44 +40,57 @@ class RequestInfo:
 
 
 class InboundChecks:
-    def __init__(self, apis: ASGIApp, callers: Callers, hosts: Iterable[str], max_requests: int) -> None:
-        self._apis, self._callers, self._max_requests = apis, callers, max_requests
+    """`fail` tells a client of an error in its API's own way, given whether the response has started."""
+
+    def __init__(
+        self,
+        api: ASGIApp,
+        fail: Callable[[ReachError, Send, bool], Awaitable[None]],
+        callers: Callers,
+        hosts: Iterable[str],
+        max_requests: int,
+    ) -> None:
+        self._api, self._fail, self._callers, self._max_requests = api, fail, callers, max_requests
         self._hosts = {*_LOOPBACK, *map(str.lower, hosts)} - {"0.0.0.0", "::"}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        headers, sent = Headers(scope=scope), cast(Message, {})
+        # Names travel in UTF-8. Of a header that is repeated, the first counts.
+        headers = {name.decode(): value.decode(errors="replace") for name, value in reversed(scope["headers"])}
+        sent: Message = {}
 
         async def noting(message: Message) -> None:
             nonlocal sent
             await send(sent := message)
 
-        async with contextlib.AsyncExitStack() as exits:
-            try:
-                self._check_site("host", f"//{headers.get('Host', '')}")
-                if "Origin" in headers:
-                    self._check_site("origin", headers["Origin"])
-                caller = await exits.enter_async_context(self._callers.admit(_token(headers)))
+        try:
+            self._check_site("host", f"//{headers.get('host', '')}")
+            if "origin" in headers:
+                self._check_site("origin", headers["origin"])
+            async with self._callers.admit(_token(headers)) as caller:
                 if caller.requests > self._max_requests:
                     limit = f"a token may have {self._max_requests} requests open; --max-connections raises the limit"
                     raise ReachError("OVERLOADED", limit, retry_after=1)
-                receive = exits.enter_context(_counted(receive, caller, int(headers.get("Content-Length", 0))))
-                scope["info"] = RequestInfo(caller, _options(headers))
-                async with caller.while_valid():
-                    await self._apis(scope, receive, noting)
-            except ReachError as error:
-                if not sent:
-                    challenge = {"WWW-Authenticate": "Bearer"} if error.code == "UNAUTHENTICATED" else None
-                    await refusal(error, challenge)(scope, receive, send)
-                elif sent["type"] == "http.response.start" or sent.get("more_body"):
-                    await send({"type": "http.response.body"})
+                options = cast(CallOptions, call_options(lambda name: headers.get(name.lower())))
+                scope["info"] = RequestInfo(caller, options, headers)
+                with _counted(receive, caller, int(headers.get("content-length", 0))) as counting:
+                    async with caller.while_valid():
+                        await self._api(scope, counting, noting)
+        except ReachError as error:
+            if not sent or sent["type"] == "http.response.start" or sent.get("more_body"):
+                await self._fail(error, send, bool(sent))
 
     def _check_site(self, what: str, url: str) -> None:
         """A web page can point a name of its own at this address, but cannot hide that name."""
-        with contextlib.suppress(ValueError):
-            if URL(url).raw_host in self._hosts:
-                return
-        hint = "name it in --gateway-url or --allowed-hosts"
-        raise ReachError("FORBIDDEN", f"this gateway does not serve the {what} {url.lstrip('/')!r:.100}: {hint}")
+        if _host_in(url) not in self._hosts:
+            hint = "name it in --gateway-url or --allowed-hosts"
+            raise ReachError("FORBIDDEN", f"this gateway does not serve the {what} {url.lstrip('/')!r:.100}: {hint}")
+
+
+@functools.lru_cache(maxsize=64)
+def _host_in(url: str) -> str | None:
+    with contextlib.suppress(ValueError):
+        return URL(url).raw_host
+    return None
 
 
 @contextlib.contextmanager
@@ -100,18 +115,19 @@ def _counted(receive: Receive, caller: Caller, announced: int) -> Iterator[Recei
         caller.body_bytes -= held
 
 
-def refusal(error: ReachError, headers: dict[str, str] | None = None) -> JSONResponse:
-    return JSONResponse({"error": error_document(error)}, error.http_status, headers)
+def refusal(error: ReachError) -> JSONResponse:
+    challenge = {"WWW-Authenticate": "Bearer"} if error.code == "UNAUTHENTICATED" else None
+    return JSONResponse({"error": error_document(error)}, error.http_status, challenge)
 
 
-def _token(headers: Headers) -> str:
-    if not (token := dial.token_in(headers.get("Authorization", ""))):
+async def send_refusal(error: ReachError, send: Send, has_started: bool) -> None:
+    response = refusal(error)
+    if not has_started:
+        await send({"type": "http.response.start", "status": response.status_code, "headers": response.raw_headers})
+    await send({"type": "http.response.body", "body": b"" if has_started else response.body})
+
+
+def _token(headers: dict[str, str]) -> str:
+    if not (token := dial.token_in(headers.get("authorization", ""))):
         raise ReachError("UNAUTHENTICATED", "send a token, as `Authorization: Bearer TOKEN`")
     return token
-
-
-def _options(headers: Headers) -> CallOptions:
-    # Starlette reads headers as Latin-1, and names travel in UTF-8.
-    return cast(
-        CallOptions, call_options(lambda name: headers.get(name, "").encode("latin-1").decode(errors="replace"))
-    )

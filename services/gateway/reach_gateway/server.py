@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import logging
 import math
 import socket
@@ -12,6 +13,7 @@ from mcp.server.transport_security import RequestBodyLimitMiddleware
 from prometheus_client.core import GaugeMetricFamily
 from starlette.applications import Starlette
 from starlette.routing import Mount, Route
+from starlette.types import Receive, Scope, Send
 from uvicorn.protocols.http.h11_impl import H11Protocol
 from yarl import URL
 
@@ -23,8 +25,10 @@ from reach_common.runtime.host import Host
 from reach_common.wire import protobuf_json
 from reach_gateway.a2a.server import routes as a2a_routes
 from reach_gateway.callers import Callers
-from reach_gateway.inbound import MAX_BODY_BYTES, InboundChecks
+from reach_gateway.inbound import MAX_BODY_BYTES, InboundChecks, send_refusal
 from reach_gateway.mcp.server import McpServer
+from reach_gateway.openai.errors import send_error
+from reach_gateway.openai.server import OpenAiServer
 from reach_gateway.settings import Settings
 
 
@@ -69,12 +73,19 @@ async def serve(gateway: Host[Settings]) -> None:
     mounts = [Mount(prefix, routes=routes)] if (prefix := public.path.rstrip("/")) else []
     apis = Starlette(routes=[*routes, *mounts])
     apis.router.redirect_slashes = False
-    hosts = filter(None, (public.raw_host, own.raw_host, *split_addresses(settings.allowed_hosts)))
+    hosts = [*filter(None, (public.raw_host, own.raw_host, *split_addresses(settings.allowed_hosts)))]
+    checked = functools.partial(InboundChecks, callers=callers, hosts=hosts, max_requests=settings.max_connections // 2)
+    chat = checked(OpenAiServer(), send_error)
+    others = checked(RequestBodyLimitMiddleware(apis, MAX_BODY_BYTES), send_refusal)
+
+    async def dispatch(scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["path"].startswith(f"{prefix}/v1/"):
+            scope["path"] = scope["path"].removeprefix(prefix)
+        await (chat if scope["path"].startswith("/v1/") else others)(scope, receive, send)
+
     server = _Server(
         uvicorn.Config(
-            InboundChecks(
-                RequestBodyLimitMiddleware(apis, MAX_BODY_BYTES), callers, hosts, settings.max_connections // 2
-            ),
+            dispatch,
             http=type("Connection", (WatchedConnection,), {"watcher": gateway.connections}),
             lifespan="off",
             ws="none",

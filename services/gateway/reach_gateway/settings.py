@@ -10,7 +10,7 @@ from reach_common.runtime.settings import Address, Addresses, HostSettings
 
 class Settings(HostSettings):
     listen: Address = "127.0.0.1:7404"
-    """host:port for /mcp and /a2a."""
+    """host:port for /mcp, /a2a and /v1."""
     ops: Address = "127.0.0.1:7494"
     """host:port for /metrics, /healthz and /readyz, which need no token."""
     routers: Addresses = "127.0.0.1:7400"

@@ -26,7 +26,10 @@ web.UrlDispatcher.freeze = noting(
 if MODULE == "reach_gateway":
     from starlette.applications import Starlette
 
+    from reach_gateway.openai.server import OpenAiServer
+
     Starlette.__init__ = noting(
         Starlette.__init__, lambda app: ((verb, route.path) for route in app.routes for verb in route.methods or "*")
     )
+    OpenAiServer.__init__ = noting(OpenAiServer.__init__, lambda server: map(str.split, server.routes))
 runpy.run_module(MODULE, run_name="__main__")

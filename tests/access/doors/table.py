@@ -39,6 +39,7 @@ OPEN = "needs no token, and shows nothing of any tenant"
 VAULT = {"target_capability": "vault"}
 AGENT = {"name": "newcomer", "endpoint": "http://127.0.0.1:1"}
 INSTANCE = Door(None, {"instance_id": "{instance}"}, foreign=NOT_FOUND)
+CHAT = {"model": "vault", "messages": [{"role": "user", "content": "open"}]}
 APPROVE = {"decision": "approve"}
 OWNERS = {"query": {"tenant": "owner"}}
 
@@ -158,6 +159,9 @@ ROUTES = {
         "GET /a2a/{agent}/.well-known/agent-card.json": aimed(
             path="/a2a/keeper/.well-known/agent-card.json", shows=True
         ),
+        "POST /v1/chat/completions": Door(None, CHAT, foreign=UNMATCHED, shows=True),
+        "GET /v1/models": listing(),
+        "GET /v1/models/{model}": aimed(path="/v1/models/vault", shows=True),
     },
     "observer": {
         "GET /": OPEN,

@@ -1,0 +1,1 @@
+"""OpenAI's chat API, so that any OpenAI client or chat front end reaches any agent."""
