@@ -32,7 +32,7 @@ class Handler:
         self.needs_pool = not (is_async or self.streams)
         self._signature = signature = Signature(function, body)
         # Gives an async generator of chunks if the handler streams, else an awaitable of its result.
-        self.start = signature.call if is_async else self._chunks_from_thread
+        self.start: Callable[[Any, HandlerContext], Any] = signature.call if is_async else self._chunks_from_thread
         self.input_schema: dict[str, Any] | None = None
         self._parse: Callable[[bytes, str], Any] = payloads.decode
         if signature.payload_type is bytes:

@@ -25,7 +25,7 @@ from agentreach.wire import payloads, sessions
 
 # A router's defaults.
 _MAX_HOPS = 16
-_DEADLINE_MS = 120_000
+_DEADLINE_MS = 45_000
 
 
 @dataclass(frozen=True, slots=True)
