@@ -1,6 +1,7 @@
 """Runs the scenarios, prints each figure beside its target, and fails if a target or a guarantee is missed."""
 
 import argparse
+import asyncio
 import gc
 import shutil
 import sys
@@ -20,7 +21,7 @@ _HELP = {
     "seed": "seeds the schedule of faults and the mix of calls",
     "calls": "the least number of calls in chaos",
     "faults": "the least number of faults in chaos",
-    "rate": "calls a second in the scenarios with mixed traffic",
+    "rate": "the most calls a second in the scenarios with mixed traffic",
     "scale": "multiplies the length of the timed scenarios",
 }
 
@@ -39,7 +40,9 @@ def main() -> int:
     options = Options(**{name: getattr(arguments, name) for name in _HELP})
     # A full collection over a million records would stall the callers and the relays.
     gc.set_threshold(20_000, 20, 10**6)
-    failed = [name for name in arguments.only or SCENARIOS if not uvloop.run(_run(name, options, arguments.keep))]
+    # One loop for all, since gRPC may still have events for a scenario that has ended.
+    with asyncio.Runner(loop_factory=uvloop.new_event_loop) as runner:
+        failed = [name for name in arguments.only or SCENARIOS if not runner.run(_run(name, options, arguments.keep))]
     print(f"FAILED: {', '.join(failed)}" if failed else "Every target was met and every checker passed.")
     return bool(failed)
 

@@ -13,6 +13,9 @@ from tests.faults.history import Call, History, Order
 _TICK_SECONDS = 0.01
 # After a stall, no more than this much of the missed load is made up for.
 _CATCH_UP_SECONDS = 0.25
+# The same for a rate that this process may be too slow for. It also relays all links, so each turn of its loop is
+# a delay on all of them, and a longer turn would bring more calls into the next.
+_BUSY_CATCH_UP_SECONDS = 0.02
 _OVERDUE_SECONDS = 10
 
 
@@ -33,10 +36,16 @@ class Load:
         """Sends them all now, and waits for none."""
         return [self._open[self._start(order)] for order in orders]
 
+    def up_to(self, mix: Mapping[Order, float], rate: float) -> contextlib.AbstractAsyncContextManager[None]:
+        """Like `steady`, but it offers less while this process itself cannot keep up."""
+        return self.steady(mix, rate, catch_up=_BUSY_CATCH_UP_SECONDS)
+
     @contextlib.asynccontextmanager
-    async def steady(self, mix: Mapping[Order, float], rate: float, most_open: float = math.inf) -> AsyncIterator[None]:
+    async def steady(
+        self, mix: Mapping[Order, float], rate: float, most_open: float = math.inf, catch_up: float = _CATCH_UP_SECONDS
+    ) -> AsyncIterator[None]:
         """`mix` gives each order's weight. No call is added while more than `most_open` are open."""
-        pacer = asyncio.create_task(self._pace(mix, rate, most_open))
+        pacer = asyncio.create_task(self._pace(mix, rate, most_open, catch_up))
         try:
             yield
         finally:
@@ -78,14 +87,14 @@ class Load:
             self._start(order.twin)
         return task
 
-    async def _pace(self, mix: Mapping[Order, float], rate: float, most_open: float) -> None:
+    async def _pace(self, mix: Mapping[Order, float], rate: float, most_open: float, catch_up: float) -> None:
         orders, weights = list(mix), list(mix.values())
         due, before = 0.0, monotonic()
         while True:
             await asyncio.sleep(_TICK_SECONDS)
             now = monotonic()
             self._history.stall = max(self._history.stall, now - before)
-            count, due = divmod(due + rate * min(now - before, _CATCH_UP_SECONDS), 1)
+            count, due = divmod(due + rate * min(now - before, catch_up), 1)
             before = now
             for order in self._random.choices(orders, weights, k=int(count) if len(self._open) <= most_open else 0):
                 self._start(order)

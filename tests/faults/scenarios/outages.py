@@ -68,7 +68,7 @@ async def _kill_one(world: World, options: Options) -> None:
 async def _each_in_turn(
     world: World, options: Options, kind: str, names: list[str], mix: Mapping[Order, float] = MIX
 ) -> None:
-    async with world.load.steady(mix, options.rate):
+    async with world.load.up_to(mix, options.rate):
         for name in names:
             await asyncio.sleep(_GAP_SECONDS)
             await inflict(world, kind, [name], 0)
@@ -82,7 +82,7 @@ def _measure_kills(history: History, options: Options) -> Iterator[Figure]:
 
 
 async def _control_plane_down(world: World, options: Options) -> None:
-    async with world.load.steady(MIX, options.rate):
+    async with world.load.up_to(MIX, options.rate):
         await asyncio.sleep(1)
         names = [name for name in world.processes if role(name) in CONTROL_PLANE]
         await inflict(world, "kill", names, 120 * options.scale)

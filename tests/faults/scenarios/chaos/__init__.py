@@ -31,7 +31,7 @@ _EJECTED_SECONDS = 10
 
 async def _drive(world: World, options: Options) -> None:
     async with (
-        world.load.steady(outages.MIX, options.rate),
+        world.load.up_to(outages.MIX, options.rate),
         world.load.steady(workload.MIX, workload.RATE),
         asyncio.TaskGroup() as tracks,
     ):
@@ -75,6 +75,7 @@ async def _step(world: World, kind: str, target: str, seconds: float) -> None:
 def _measure(history: History, options: Options) -> Iterator[Figure]:
     calls, failures = history.calls, history.failures()
     yield Figure("Calls", len(calls), target=("≥", options.calls))
+    yield Figure("  a second", round(len(calls) / (calls[-1].sent - calls[0].sent)))
     yield Figure("  tasks and approvals", sum(bool(call.task_id or call.order.decision) for call in calls))
     yield Figure("  keyed writes", sum(call.order.is_keyed_write for call in calls))
     yield Figure("  nested", sum(bool(call.order.nested) for call in calls))
