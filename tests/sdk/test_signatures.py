@@ -33,6 +33,10 @@ def context_for_checkers_alone(query: str, limit: int, call: "agentreach.CallCon
     return [query, limit, call.source]
 
 
+def context_of_its_own_type(payload, context: "Context"):  # noqa: F821
+    return [payload, context.source]
+
+
 def a_field_named_context(question: str, context: str):
     return [question, context]
 
@@ -80,6 +84,7 @@ def offering(handler):
         (context_first, {"query": "a"}, ["test", "a", 10]),
         (context_by_type, "a", ["a", "test"]),
         (context_for_checkers_alone, {"query": "a", "limit": 2}, ["a", 2, "test"]),
+        (context_of_its_own_type, 1, [1, "test"]),
         (a_field_named_context, {"question": "q", "context": "c"}, ["q", "c"]),
         (reserved_names, b'{"model_config": 1, "_private": 2, "json": 0.10}', [1, 2, "0.10"]),
         (one_field, {"query": "a"}, "a"),

@@ -51,6 +51,8 @@ class Signature:
         first, second = self._parameters[:2]
         if first.kind is Parameter.VAR_POSITIONAL or second.kind is Parameter.VAR_POSITIONAL:
             return second  # A decorator's wrapper, which hides the signature.
+        if (first.name, second.name) == ("payload", "context"):
+            return second
         if second.kind not in _POSITIONAL or self._type_of(second) is not None:
             return None
         if first.name == "payload" or second.name.strip("_") in ("", "ctx", "context"):
