@@ -36,7 +36,7 @@ async def system_at(
     path = given.raw_path.rstrip("/").removesuffix("/models")
     base = path.removesuffix(COMPLETIONS)
     # The first is the best guess, for a server that lists nothing.
-    bases = [base] if base != path or base.endswith("/v1") else [base, f"{base}/v1"] if base else ["/v1", ""]
+    bases = [base] if base.endswith("/v1") else [base, f"{base}/v1"] if path else ["/v1", ""]
     urls = [given.with_path(each + "/models", encoded=True, keep_query=True) for each in bases]
     listed, found, problem = await _first_listing(urls, discovery._auth(bearer_ref), secrets)
     if not (model or listed):
