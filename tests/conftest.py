@@ -2,9 +2,11 @@
 
 import asyncio
 import contextlib
+import gc
 import itertools
 import os
 import signal
+from collections import defaultdict
 
 import aiohttp
 import pytest
@@ -42,16 +44,45 @@ _SHARING = {
     "ledger",
     "observer",
 }
+# Groups that take far longer than the number of their tests suggests.
+_LONG = {"console", "cli-test_demo", "cli-test_dev", "docs-test_snippets", "faults-test_runs", "promises-test_timeouts"}
 _numbers = itertools.count(1)
 
 
+def pytest_configure(config):
+    config.option.loadscopereorder = False  # xdist would undo the order that is made below.
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """What the tests import stays for good, and is too much to search for garbage again and again."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
 @pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
+def pytest_collection_modifyitems(config, items):
     """Tests that share something slow to start stay in one worker: a file, or one of these folders."""
+    groups = defaultdict(list)
     for item in items:
         folder = item.path.parent.name
         group = folder if folder in _SHARING else f"{folder}-{item.path.stem}"
         item.add_marker(pytest.mark.xdist_group(group))
+        groups[group].append(item)
+    if hasattr(config, "workerinput"):
+        # The shared stack runs until its worker ends, and takes a tenth of a core while idle, so its users go last.
+        # Long groups go before short ones, so that the workers end together.
+        order = sorted(groups, key=lambda it: (_share_the_stack(groups[it]), it not in _LONG, -len(groups[it])))
+        items[:] = [item for group in order for item in groups[group]]
+
+
+def _share_the_stack(items):
+    stacks = (item._fixtureinfo.name2fixturedefs.get("stack") for item in items)
+    return any(definitions and definitions[-1].scope == "session" for definitions in stacks)
 
 
 @pytest.fixture(scope="session")

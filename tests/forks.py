@@ -9,6 +9,7 @@ import concurrent.futures
 import contextlib
 import json
 import os
+import pkgutil
 import signal
 import socket
 import subprocess
@@ -18,10 +19,15 @@ import threading
 from pathlib import Path
 
 from agentreach.testing.process import Process
+from reach_cli import commands
 
 # Each program, and the slow modules that it imports only once it runs.
 _PROGRAMS = {
-    "reach_cli": ["agentreach.client.sync_client", "agentreach.control", "reach_cli.policy_file", "rich.table"],
+    "reach_cli": [
+        *(module.name for module in pkgutil.iter_modules(commands.__path__, "reach_cli.commands.")),
+        *("agentreach.client.sync_client", "agentreach.control", "agentreach.events", "reach_cli.policy_file"),
+        *("reach_cli.doctor", "rich.table"),
+    ],
     "reach_gateway": ["reach_gateway.server"],
     "reach_governor": [],
     "reach_ledger": ["alembic.command", "alembic.config"],
