@@ -25,6 +25,8 @@ settings.register_profile("long", settings.get_profile("seeded"), derandomize=Fa
 settings.load_profile(os.environ.get("FUZZ", "seeded"))
 # Tests make tenants as they go, and their servers listen on loopback. tests/egress gives its stack other ranges.
 os.environ["REACH_TENANT_ADDRESSES"] = "*=127.0.0.1"
+# A crash then shows where it was. The fault runs ask for this, and a fork cannot have it unless its server does.
+os.environ["PYTHONFAULTHANDLER"] = "1"
 Process.start = forks.start
 
 # Under nohup, or `&` in a script, children would inherit that these are ignored. A handler is not inherited.
@@ -44,8 +46,11 @@ _SHARING = {
     "ledger",
     "observer",
 }
-# Groups that take far longer than the number of their tests suggests.
-_LONG = {"console", "cli-test_demo", "cli-test_dev", "docs-test_snippets", "faults-test_runs", "promises-test_timeouts"}
+# These keep both cores busy for long. In two groups that start first, no more than two of them run at once.
+_HEAVY = {
+    **dict.fromkeys(("cli-test_demo", "cli-test_dev", "docs-test_snippets"), "heavy-commands"),
+    **dict.fromkeys(("faults-test_runs", "console", "examples-test_orders"), "heavy-runs"),
+}
 _numbers = itertools.count(1)
 
 
@@ -71,18 +76,22 @@ def pytest_collection_modifyitems(config, items):
     for item in items:
         folder = item.path.parent.name
         group = folder if folder in _SHARING else f"{folder}-{item.path.stem}"
+        group = _HEAVY.get(group, group)
         item.add_marker(pytest.mark.xdist_group(group))
         groups[group].append(item)
     if hasattr(config, "workerinput"):
-        # The shared stack runs until its worker ends, and takes a tenth of a core while idle, so its users go last.
-        # Long groups go before short ones, so that the workers end together.
-        order = sorted(groups, key=lambda it: (_share_the_stack(groups[it]), it not in _LONG, -len(groups[it])))
-        items[:] = [item for group in order for item in groups[group]]
+        items[:] = [item for _, group in sorted(groups.items(), key=_place_in_queue) for item in group]
 
 
-def _share_the_stack(items):
+def _place_in_queue(entry):
+    """The shared stack runs until its worker ends, and takes a tenth of a core while idle, so its users go last.
+
+    Long groups go before short ones, so that the workers end together.
+    """
+    name, items = entry
     stacks = (item._fixtureinfo.name2fixturedefs.get("stack") for item in items)
-    return any(definitions and definitions[-1].scope == "session" for definitions in stacks)
+    shares_the_stack = any(definitions and definitions[-1].scope == "session" for definitions in stacks)
+    return name not in _HEAVY.values(), shares_the_stack, -len(items)
 
 
 @pytest.fixture(scope="session")

@@ -1,7 +1,7 @@
 """Starts the project's programs as forks of a server that has imported them. Imports are most of a start's cost.
 
 A fork is a process like any other, with its own settings, signals and exit. What a fork cannot honour, such as another
-PYTHONPATH, gets a fresh interpreter. So do the services of `reach dev`, the examples, the benchmark and the fault runs.
+PYTHONPATH, gets a fresh interpreter. So do the services of `reach dev`, `reach demo`, the examples and the benchmark.
 """
 
 import asyncio
