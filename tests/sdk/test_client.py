@@ -19,7 +19,7 @@ def test_the_public_names():
         "Agent", "CallContext", "CallOptions", "Client", "Progress", "ReachError", "Rejected", "Reply", "Retryable",
         "Stream", "SyncCallContext", "SyncClient", "SyncStream", "Tls", "ApprovalPending",
         "InputRequired", "SyncTask", "Task", "Restart", "TaskRestarted", "Capability", "Tool", "call_headers",
-        "detached",
+        "SyncTool", "detached",
     }  # fmt: skip
     assert set(agentreach.testing.__all__) == {"Fake", "Process", "Stack"}
     methods = [{name for name in vars(client) if not name.startswith("_")} for client in (Client, SyncClient)]

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from agentreach.client.tasks import Restart as Restart
     from agentreach.client.tasks import Task as Task
     from agentreach.client.tasks import TaskRestarted as TaskRestarted
+    from agentreach.client.tools import SyncTool as SyncTool
     from agentreach.client.tools import Tool as Tool
     from agentreach.errors import ApprovalPending as ApprovalPending
     from agentreach.errors import InputRequired as InputRequired
@@ -43,7 +44,7 @@ else:
         "client.serving": ("call_headers", "detached"),
         "client.sync_client": ("SyncClient", "SyncStream", "SyncTask"),
         "client.tasks": ("Restart", "Task", "TaskRestarted"),
-        "client.tools": ("Tool",),
+        "client.tools": ("SyncTool", "Tool"),
         "errors": ("ApprovalPending", "InputRequired", "ReachError", "Rejected", "Retryable"),
         "transport.tls": ("Tls",),
         "wire.replies": ("Progress", "Reply"),

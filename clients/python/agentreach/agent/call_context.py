@@ -26,7 +26,7 @@ from agentreach.wire.replies import Reply
 
 if TYPE_CHECKING:
     from agentreach.client.catalog import Capability
-    from agentreach.client.tools import Tool
+    from agentreach.client.tools import SyncTool, Tool, ToolOptions
 
 _MAX_PROGRESS_CHARACTERS = 4096
 
@@ -194,7 +194,7 @@ class CallContext(HandlerContext):
     async def capabilities(self, *patterns: str) -> "list[Capability]":
         return await self._host.client().capabilities(*patterns)
 
-    async def tools(self, *patterns: str, **options: Any) -> "list[Tool]":
+    async def tools(self, *patterns: str, **options: "Unpack[ToolOptions]") -> "list[Tool]":
         return await self._host.client().tools(*patterns, **options)
 
 
@@ -227,5 +227,7 @@ class SyncCallContext(HandlerContext):
     def capabilities(self, *patterns: str) -> "list[Capability]":
         return wait_on(self._loop, self._host.client().capabilities(*patterns))
 
-    def tools(self, *patterns: str, **options: Any) -> "list[Tool]":
-        return wait_on(self._loop, self._host.client().tools(*patterns, **options))
+    def tools(self, *patterns: str, **options: "Unpack[ToolOptions]") -> "list[SyncTool]":
+        from agentreach.client import tools
+
+        return wait_on(self._loop, tools.offer_sync(self._host.client(), patterns, **options))

@@ -23,7 +23,7 @@ from agentreach.wire.replies import Reply
 
 if TYPE_CHECKING:
     from agentreach.client.catalog import Capability
-    from agentreach.client.tools import Tool
+    from agentreach.client.tools import Tool, ToolOptions
 
 _RPC_SECONDS = 10.0
 
@@ -105,7 +105,7 @@ class Client:
 
         return await catalog.capabilities(self._routers(), patterns)
 
-    async def tools(self, *patterns: str, **options: Any) -> "list[Tool]":
+    async def tools(self, *patterns: str, **options: "Unpack[ToolOptions]") -> "list[Tool]":
         """The same as callables, for a model."""
         from agentreach.client import tools
 

@@ -26,12 +26,16 @@ class Capability:
 
 
 async def capabilities(routers: Routers, patterns: Sequence[str]) -> list[Capability]:
-    response = await routers.rpc(ReachStub, "Catalog", CatalogRequest(), _RPC_SECONDS)
-    return [
-        _described(entry)
-        for entry in response.entries
-        if any(fnmatch.fnmatchcase(entry.capability.id, pattern) for pattern in patterns or ["*"])
-    ]
+    if not all(isinstance(each, str) for each in patterns):
+        raise TypeError('give each pattern as an argument of its own, as in ("crm.*", "check-inventory")')
+    is_one_name = len(patterns) == 1 and not set("*?[") & set(patterns[0])
+    request = CatalogRequest(capability=patterns[0] if is_one_name else "")
+    response = await routers.rpc(ReachStub, "Catalog", request, _RPC_SECONDS)
+    return [_described(entry) for entry in response.entries if matches(entry.capability.id, patterns or ["*"])]
+
+
+def matches(capability: str, patterns: Sequence[str]) -> bool:
+    return any(fnmatch.fnmatchcase(capability, pattern) for pattern in patterns)
 
 
 def _described(entry: CatalogEntry) -> Capability:

@@ -22,7 +22,7 @@ from agentreach.wire.replies import Progress, Reply
 
 if TYPE_CHECKING:
     from agentreach.client.catalog import Capability
-    from agentreach.client.tools import Tool
+    from agentreach.client.tools import SyncTool, ToolOptions
 
 T = TypeVar("T")
 
@@ -151,5 +151,7 @@ class SyncClient:
     def capabilities(self, *patterns: str) -> "list[Capability]":
         return wait_on(loops.background(), self._client.capabilities(*patterns))
 
-    def tools(self, *patterns: str, **options: Any) -> "list[Tool]":
-        return wait_on(loops.background(), self._client.tools(*patterns, **options))
+    def tools(self, *patterns: str, **options: "Unpack[ToolOptions]") -> "list[SyncTool]":
+        from agentreach.client import tools
+
+        return wait_on(loops.background(), tools.offer_sync(self._client, patterns, **options))
