@@ -20,9 +20,9 @@ from agentreach import ApprovalPending, CallOptions, InputRequired, Progress, Re
 from agentreach.v1.agent_pb2 import Capability
 from agentreach.v1.reach_pb2 import CatalogEntry
 from agentreach.v1.tasks_pb2 import GetTaskRequest
-from agentreach.wire import exact_json, payloads
+from agentreach.wire import exact_json, payloads, texts
 from agentreach.wire.listings import error_document
-from reach_common.wire import mcp_results
+from reach_common.wire import capability_json, mcp_results
 from reach_gateway.callers import Caller
 from reach_gateway.inbound import MAX_BODY_BYTES, RequestInfo
 from reach_gateway.mcp import mcp_tools
@@ -144,7 +144,8 @@ async def _converse(
     for _ in range(_MAX_TURNS):
         payload, turn_options = dialogue.next_call(options, state, answers)
         try:
-            return _success(await dialogue.caller.client.call(capability, payload, **turn_options))
+            reply = await dialogue.caller.client.call(capability, payload, **turn_options)
+            return _success(await _joined(reply, dialogue.caller, capability, options.get("description")))
         except InputRequired as question:
             if not (posed := dialogue.pose(question)):
                 raise
@@ -178,10 +179,21 @@ async def _find(caller: Caller, tool: str) -> CatalogEntry:
 async def _collect(caller: Caller, task_id: str) -> Reply:
     task = (await caller.ask_ledger("GetTask", GetTaskRequest(id=task_id, wait_seconds=_COLLECT_SECONDS))).task
     if task.HasField("end"):
-        return await caller.client.task(task_id)
+        return await _joined(await caller.client.task(task_id), caller, task.capability, task.header.description)
     pending = ApprovalPending("AWAITING_APPROVAL", f"task {task_id} waits for {task.note or 'its run to end'}")
     pending.task = caller.client.task(task_id)
     raise pending
+
+
+async def _joined(reply: Reply, caller: Caller, capability: str | None, description: str | None) -> Reply:
+    """The pieces of a streamed text become that text."""
+    if texts.is_in_pieces(reply.payload):
+        with contextlib.suppress(ReachError):  # The call has run, so its reply must not be lost to this.
+            capability = capability or (await caller.client.route(description=description)).capability
+            for entry in await caller.recent_catalog(capability):
+                if texts.is_one_text(capability_json.as_value(entry.capability.output_schema_json or "{}")):
+                    reply.payload = "".join(reply.payload)
+    return reply
 
 
 @contextlib.asynccontextmanager
@@ -238,6 +250,8 @@ def _failure(error: ReachError, capability: str | None) -> types.CallToolResult:
         answer = {"capability": capability} if capability else {"task": "the same as before"}
         answer |= {"session_id": error.session_id, "payload": "the answer"}
         lines.append(f"Answer with {ASK.name}: {to_json(answer).decode()}")
+    elif error.code == "LOOP":
+        lines.append("Do not try again.")  # A second try at each hop would double the loop at each.
     lines += [exact_json.dumps(document[key]).decode() for key in ("payload", "candidates") if document.get(key)]
     if not mcp_results.survives(error.payload):
         del document["payload"]
