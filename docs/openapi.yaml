@@ -25,6 +25,7 @@ paths:
         - {name: capability, in: path, required: true, schema: {type: string}}
         - $ref: "#/components/parameters/IdempotencyKey"
         - $ref: "#/components/parameters/Timeout"
+        - $ref: "#/components/parameters/TimeoutExtends"
         - $ref: "#/components/parameters/Priority"
         - $ref: "#/components/parameters/Session"
         - $ref: "#/components/parameters/CallPath"
@@ -49,6 +50,7 @@ paths:
       parameters:
         - $ref: "#/components/parameters/IdempotencyKey"
         - $ref: "#/components/parameters/Timeout"
+        - $ref: "#/components/parameters/TimeoutExtends"
         - $ref: "#/components/parameters/Priority"
         - $ref: "#/components/parameters/Session"
         - $ref: "#/components/parameters/CallPath"
@@ -81,6 +83,22 @@ paths:
           content:
             application/json:
               schema: {$ref: "#/components/schemas/Route"}
+        4XX: {$ref: "#/components/responses/Error"}
+        5XX: {$ref: "#/components/responses/Error"}
+  /v1/capabilities:
+    get:
+      operationId: listCapabilities
+      tags: [Calls]
+      summary: List what the token may call
+      parameters:
+        - {name: agent, in: query, schema: {type: string}, description: Only what this agent offers.}
+        - {name: capability, in: query, schema: {type: string}, description: Only the capability with this id.}
+      responses:
+        "200":
+          description: The capabilities in the order of their ids, with policy applied.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/Catalog"}
         4XX: {$ref: "#/components/responses/Error"}
         5XX: {$ref: "#/components/responses/Error"}
   /v1/agents:
@@ -203,6 +221,7 @@ paths:
       parameters:
         - $ref: "#/components/parameters/IdempotencyKey"
         - $ref: "#/components/parameters/Timeout"
+        - $ref: "#/components/parameters/TimeoutExtends"
         - $ref: "#/components/parameters/Priority"
         - $ref: "#/components/parameters/Session"
         - $ref: "#/components/parameters/CallPath"
@@ -505,6 +524,7 @@ components:
     Before: {name: before, in: query, schema: {type: number, minimum: 0}, description: Only those from before this time.}
     IdempotencyKey: {name: Idempotency-Key, in: header, schema: {type: string}, description: A write runs at most once for each key.}
     Timeout: {name: Reach-Timeout, in: header, schema: {type: number}, description: Seconds for the whole call.}
+    TimeoutExtends: {name: Reach-Timeout-Extends, in: header, schema: {type: boolean}, description: Pass on the value that the calling agent received.}
     Priority: {name: Reach-Priority, in: header, schema: {type: string, enum: [low, normal, high]}}
     Session: {name: Reach-Session, in: header, schema: {type: string}, description: Keeps calls on one instance.}
     CallPath: {name: Reach-Call-Path, in: header, schema: {type: string}, description: Pass on the value that the calling agent received.}
@@ -519,7 +539,8 @@ components:
     Reply:
       description: >-
         The agent's reply in its own content type, or its chunks as one JSON array. With `Accept: text/event-stream`,
-        `chunk` and `progress` events and then one `done` or `error`.
+        `chunk` and `progress` events and then one `done` or `error`. The data of the last three are a Progress, a Done
+        and a Failure.
       headers:
         Reach-Trace-Id: {$ref: "#/components/headers/TraceId"}
         Reach-Agent: {schema: {type: string}}
@@ -528,6 +549,7 @@ components:
         Reach-Attempts: {schema: {type: integer}}
         Reach-Replayed: {schema: {type: boolean}, description: This is the stored answer to an idempotency key.}
         Reach-Degraded: {schema: {type: boolean}, description: The body is a Fallback.}
+        Reach-Base64: {schema: {type: boolean}, description: "Some chunks are bytes, each written as `{base64, content_type}`."}
         Reach-Input-Required: {schema: {type: boolean}, description: The body is a Question.}
         Reach-Session: {schema: {type: string}, description: Comes with a Question.}
       content:
@@ -584,11 +606,32 @@ components:
         msg_id: {type: string}
         accept: {type: string}
         states: {type: boolean, description: Reports each change of state as progress.}
+        resent: {type: boolean, description: "An earlier try may have reached a router, so a write without a key must not run."}
     Submission:
       type: object
       allOf: [{$ref: "#/components/schemas/Call"}]
       properties:
         callback: {type: string, description: A URL or capability that gets the task's final result.}
+    Progress:
+      type: object
+      required: [message, fraction, state]
+      properties:
+        message: {type: string}
+        fraction: {type: [number, "null"]}
+        state: {oneOf: [{$ref: "#/components/schemas/State"}, {type: "null"}]}
+    Done:
+      description: If the agent has asked a question, it also has the fields of a Question.
+      type: object
+      required: [agent, version, instance_id, attempts, trace_id]
+      properties:
+        agent: {type: string}
+        version: {type: string}
+        instance_id: {type: string}
+        attempts: {type: integer}
+        trace_id: {type: string}
+        replayed: {type: boolean}
+        degraded: {type: boolean}
+        streamed: {type: boolean, description: "If it is false, the one chunk was a plain reply."}
     Fallback:
       type: object
       required: [degraded, reason, message, payload]
@@ -683,8 +726,37 @@ components:
         examples: {type: array, items: {type: string}}
         labels: {type: array, items: {type: string}}
         idempotent: {type: boolean}
-        input_schema: {type: object}
-        options: {type: object, description: For the protocol's adapter.}
+        input_schema: {$ref: "#/components/schemas/JsonSchema"}
+        output_schema: {$ref: "#/components/schemas/JsonSchema"}
+        options: {type: object, additionalProperties: true, description: For the protocol's adapter.}
+    JsonSchema: {type: object, additionalProperties: true}
+    Catalog:
+      type: object
+      required: [capabilities]
+      properties:
+        capabilities: {type: array, items: {$ref: "#/components/schemas/CatalogEntry"}}
+    CatalogEntry:
+      type: object
+      required: [id, description, examples, labels, idempotent, agents]
+      properties:
+        id: {type: string}
+        description: {type: string}
+        examples: {type: array, items: {type: string}}
+        labels: {type: array, items: {type: string}}
+        idempotent: {type: boolean}
+        input_schema: {$ref: "#/components/schemas/JsonSchema"}
+        output_schema: {$ref: "#/components/schemas/JsonSchema"}
+        agents:
+          description: Those that offer it. There are none if a person serves it.
+          type: array
+          items:
+            type: object
+            required: [name, version, description, protocol]
+            properties:
+              name: {type: string}
+              version: {type: string}
+              description: {type: string}
+              protocol: {type: string}
     Registration:
       type: object
       required: [instance_id, heartbeat_seconds]

@@ -90,7 +90,8 @@ def test_it_has_every_code_and_every_field_of_a_request():
         return set(SCHEMAS[name]["properties"])
 
     assert set(SCHEMAS["Code"]["enum"]) == set(errors._STATUSES)
-    assert fields("Call") == {"capability", "payload", *CallOptions.__annotations__} - {"on_progress", "content_type"}
+    options = set(CallOptions.__annotations__) - {"on_progress", "content_type"}
+    assert fields("Call") == {"capability", "payload", "resent", *options}
     assert fields("AgentDescription") == set(AgentDesc.DESCRIPTOR.fields_by_name) - {"auth"}
     assert fields("Capability") == {name.removesuffix("_json") for name in Capability.DESCRIPTOR.fields_by_name}
 
@@ -134,7 +135,9 @@ async def calls(api):
     for _ in range(2):
         assert await api(call, 200, "hello", capability="work", headers={"Idempotency-Key": "k"}) == "hello"
     await api(call, 409, "other", capability="work", headers={"Idempotency-Key": "k"})
-    await api(call, 200, "hello", capability="work", headers={"Accept": "text/event-stream"})
+    events = await api("POST /v1/send", 200, {"capability": "work", "states": True, "accept": "text/event-stream"})
+    for name, schema in (("progress", "Progress"), ("done", "Done")):
+        check(SCHEMAS[schema], json.loads(re.search(f"event: {name}\ndata: (.*)", events)[1]))
     check(SCHEMAS["Question"], await api(call, 200, "ask", capability="work"))
     check(SCHEMAS["Fallback"], await api(call, 200, 1, capability="spare"))
     for status, capability, payload in (
@@ -147,6 +150,7 @@ async def calls(api):
     await api("POST /v1/send", 200, {"agent": "clerk", "payload": "a", "priority": "high", "timeout": 30})
     await api("POST /v1/send", 400, {"capabilty": "work"})
     assert (await api("POST /v1/route", 200, {"capability": "work"}))["candidates"]
+    assert (await api("GET /v1/capabilities", query={"agent": "clerk"}))["capabilities"]
 
 
 async def tasks(api):

@@ -126,6 +126,7 @@ ROUTES = {
         "POST /v1/call/{capability}": Door(foreign=UNMATCHED, shows=True, path="/v1/call/vault"),
         "POST /v1/send": CALL,
         "POST /v1/route": CALL,
+        "GET /v1/capabilities": listing(),
         "GET /v1/agents": listing(),
         "POST /v1/agents": Door(None, AGENT),
         "POST /v1/agents/{id}/heartbeat": Door(foreign=NOT_FOUND, path="/v1/agents/{instance}/heartbeat"),

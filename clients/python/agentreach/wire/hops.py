@@ -9,6 +9,7 @@ from agentreach.v1.envelope_pb2 import Meta
 # Each field of Meta that is passed on as it is, and the HTTP header that carries it, if one does.
 _FIELDS = {"traceparent": "traceparent", "tracestate": "tracestate", "call_path": "Reach-Call-Path", "origin": ""}
 _TIMEOUT = "Reach-Timeout"
+_EXTENDS = "Reach-Timeout-Extends"
 _HEADERS = {name: header for name, header in _FIELDS.items() if header}
 
 
@@ -21,10 +22,17 @@ def inherited(meta: Meta, source: str) -> Meta:
 
 def to_headers(meta: Meta) -> dict[str, str]:
     headers = {_TIMEOUT: f"{meta.timeout_ms / 1000:.3f}"}
+    if meta.timeout_extends:
+        headers[_EXTENDS] = "true"
     for name, header in _HEADERS.items():
         if value := getattr(meta, name):
             headers[header] = value if isinstance(value, str) else ",".join(value)
     return headers
+
+
+def timeout_extends(header: Callable[[str], str | None]) -> bool:
+    """Whether the timeout is only the default, which a chunk or a progress report extends."""
+    return header(_EXTENDS) == "true"
 
 
 def from_headers(header: Callable[[str], str | None]) -> dict[str, Any]:

@@ -12,8 +12,9 @@ from aiohttp import hdrs, web
 from agentreach.errors import ReachError
 from agentreach.transport.replicas import Replicas
 from agentreach.v1 import registry_pb2
+from agentreach.v1.reach_pb2 import CatalogEntry, CatalogRequest
 from agentreach.v1.registry_pb2_grpc import RegistryStub
-from agentreach.wire.listings import listing_entry, to_dict
+from agentreach.wire.listings import capability_document, listing_entry, to_dict
 from agentreach.wire.payloads import MAX_PAYLOAD, too_large
 from reach_common.identity.principals import Principal
 from reach_common.net import peers
@@ -23,7 +24,7 @@ from reach_router.inbound.http.events import event_routes
 from reach_router.inbound.http.http_replies import HttpCall, error_response, json_response
 from reach_router.inbound.http.http_requests import Handler
 from reach_router.inbound.http.tasks import TaskRoutes
-from reach_router.inbound.route_query import decide
+from reach_router.inbound.route_query import decide, list_catalog
 from reach_router.pipeline.driver import Pipeline
 
 _REGISTRY_SECONDS = 5.0
@@ -46,6 +47,7 @@ class HttpApi:
             ("POST", "/v1/call/{capability}", self._call),
             ("POST", "/v1/send", self._send),
             ("POST", "/v1/route", self._route),
+            ("GET", "/v1/capabilities", self._capabilities),
             ("GET", "/v1/agents", self._list),
             ("POST", "/v1/agents", self._register),
             ("POST", "/v1/agents/{id}/heartbeat", self._forward("Heartbeat", registry_pb2.HeartbeatRequest)),
@@ -109,6 +111,11 @@ class HttpApi:
         envelope, _ = await http_requests.from_document(request)
         return json_response(to_dict(await decide(self._router, caller, envelope)))
 
+    async def _capabilities(self, request: web.Request, caller: Principal) -> web.StreamResponse:
+        wanted = http_requests.query(request, CatalogRequest())
+        entries = list_catalog(self._router.table.catalog(caller.tenant), caller, wanted).entries
+        return json_response({"capabilities": list(map(_catalog_entry, entries))})
+
     async def _list(self, request: web.Request, caller: Principal) -> web.StreamResponse:
         listing = await self._ask_registry(request, "List", registry_pb2.ListRequest())
         return json_response({"agents": [listing_entry(instance) for instance in listing.instances]})
@@ -137,3 +144,10 @@ class HttpApi:
 
     async def _unknown(self, request: web.Request, caller: Principal) -> web.StreamResponse:
         raise ReachError("NOT_FOUND", f"there is no route {request.method} {request.path:.200}")
+
+
+def _catalog_entry(entry: CatalogEntry) -> dict[str, Any]:
+    fields = ("name", "version", "description", "protocol")
+    agents = [{field: getattr(agent, field) for field in fields} for agent in entry.agents]
+    entry.capability.ClearField("input_schema")  # Its text says the same, or that there is no schema.
+    return capability_document(entry.capability) | {"agents": agents}

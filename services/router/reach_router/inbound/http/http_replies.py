@@ -37,8 +37,8 @@ class HttpCall:
     ) -> None:
         self._request = request
         self._wants_events = _EVENT_STREAM in head and EVENT_STREAM in Envelope.FromString(head).meta.accept
-        # Each is an event's name, its JSON, and the credit that it earns once it is written.
-        self._events: deque[tuple[bytes, bytes, int]] = deque()
+        # Each is an event's name, its JSON, the content type behind that, and the credit that writing it earns.
+        self._events: deque[tuple[bytes, bytes, str, int]] = deque()
         self._end: End | None = None
         self._payload = b""
         self._news: asyncio.Future[None] | None = None
@@ -46,12 +46,12 @@ class HttpCall:
         pipeline.start(self._call, head)
 
     def data(self, call_id: int, payload: bytes, content_type: str, idempotent: bool = False) -> None:
-        self._events.append((b"chunk", as_json(payload, content_type), len(payload) + CHUNK_OVERHEAD))
+        self._events.append((b"chunk", as_json(payload, content_type), content_type, len(payload) + CHUNK_OVERHEAD))
         self._notify()
 
     def progress(self, call_id: int, progress: Progress) -> None:
         if self._wants_events and len(self._events) < _MAX_UNSENT_PROGRESS:
-            self._events.append((b"progress", progress_json(progress), 0))
+            self._events.append((b"progress", progress_json(progress), "", 0))
             self._notify()
 
     def end(self, call_id: int, payload: bytes) -> End:
@@ -74,13 +74,14 @@ class HttpCall:
         return self._news
 
     async def _gather(self) -> web.StreamResponse:
-        chunks, size = [], 0
+        chunks, size, has_base64 = [], 0, False
         try:
             while self._events or self._end is None:
                 if not self._events:
                     await self._wait()
                     continue
-                _, chunk, cost = self._events.popleft()
+                _, chunk, content_type, cost = self._events.popleft()
+                has_base64 |= not payloads.is_json(content_type) and chunk.startswith(b"{")
                 chunks.append(chunk)
                 size += cost
                 self._request[http_transfers.MEMORY].add(cost)
@@ -95,6 +96,8 @@ class HttpCall:
         if end.task_id:
             return _accepted(end)
         headers = _headers(end)
+        if has_base64:
+            headers["Reach-Base64"] = "true"
         if end.HasField("error"):
             if end.error.code != "INPUT_REQUIRED":
                 return error_response(self._error(end), headers)
@@ -107,7 +110,7 @@ class HttpCall:
             body, content_type = b"[%b]" % b",".join(chunks), payloads.JSON
         else:
             body, content_type = self._payload, end.content_type or payloads.JSON
-        headers["Content-Type"] = content_type if content_type.isprintable() else payloads.BYTES
+        headers["Content-Type"] = _printable(content_type)
         return web.Response(body=body, headers=headers)
 
     def _refusal_to_gather(self, size: int) -> ReachError | None:
@@ -136,9 +139,9 @@ class HttpCall:
             while self._events or self._end is None:
                 if self._events:
                     events, self._events = self._events, deque()
-                    text = b"".join(event(name, data) for name, data, _ in events)
+                    text = b"".join(event(name, data, content_type) for name, data, content_type, _ in events)
                     await http_transfers.write(self._request, response, text)
-                    self._call.on_credit(sum(cost for _, _, cost in events))
+                    self._call.on_credit(sum(cost for _, _, _, cost in events))
                 elif not (await asyncio.wait([self._wait()], timeout=KEEP_ALIVE_SECONDS))[0]:
                     await response.write(KEEP_ALIVE)
             await http_transfers.write(self._request, response, self._last_events(self._end))
@@ -152,10 +155,14 @@ class HttpCall:
         if end.HasField("error"):
             return event(b"error", exact_json.dumps({"error": error_document(self._error(end))}))
         degraded = end.HasField("degraded")
-        done = event(b"done", to_json(summary | {"replayed": end.replayed, "degraded": degraded}))
+        done = event(
+            b"done", to_json(summary | {"replayed": end.replayed, "degraded": degraded, "streamed": end.streamed})
+        )
         if end.streamed:
             return done
-        return event(b"chunk", self._degraded(end) if degraded else as_json(self._payload, end.content_type)) + done
+        if degraded:
+            return b"degraded: true\n" + event(b"chunk", self._degraded(end)) + done
+        return event(b"chunk", as_json(self._payload, end.content_type), end.content_type) + done
 
     def _error(self, end: End) -> ReachError:
         return ReachError.from_proto(end.error, payloads.as_value(self._payload, end.content_type))
@@ -209,9 +216,15 @@ def _headers(end: End) -> dict[str, str]:
     return headers
 
 
-def event(name: bytes, data: bytes) -> bytes:
+def event(name: bytes, data: bytes, content_type: str = "") -> bytes:
+    """`content_type` is that of the payload in `data`. By it a reader tells bytes from JSON that looks like them."""
     # In JSON a line break can only be white space, and in an event it would end the data.
-    return b"event: %b\ndata: %b\n\n" % (name, data.replace(b"\n", b" ").replace(b"\r", b" "))
+    text = b"event: %b\ndata: %b\n\n" % (name, data.replace(b"\n", b" ").replace(b"\r", b" "))
+    return text if payloads.is_json(content_type) else b"type: %b\n%b" % (_printable(content_type).encode(), text)
+
+
+def _printable(content_type: str) -> str:
+    return content_type if content_type.isprintable() else payloads.BYTES
 
 
 def as_json(payload: bytes, content_type: str) -> bytes:

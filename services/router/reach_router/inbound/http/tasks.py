@@ -72,7 +72,8 @@ class TaskRoutes:
                 if found.HasField("task"):
                     name = b"error" if found.task.end.HasField("error") else b"done"
                     document = task_document(found.task, with_reply=not found.task.end.streamed)
-                    await http_transfers.write(request, response, event(name, exact_json.dumps(document)))
+                    text = event(name, exact_json.dumps(document), found.task.end.content_type)
+                    await http_transfers.write(request, response, text)
                     break
                 wanted.after = found.events[-1].id if found.events else wanted.after
                 found = await self._ask(request, "ReadEvents", wanted)
@@ -104,7 +105,8 @@ class TaskRoutes:
 
 def _as_event(stored: wire.Event) -> bytes:
     if stored.HasField("data"):
-        text = event(b"chunk", http_replies.as_json(stored.data.payload, stored.data.content_type))
+        content_type = stored.data.content_type
+        text = event(b"chunk", http_replies.as_json(stored.data.payload, content_type), content_type)
     elif stored.HasField("restart"):
         text = event(b"restart", exact_json.dumps({"reason": stored.restart.reason}))
     else:
