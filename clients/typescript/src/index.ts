@@ -1,0 +1,13 @@
+export { Agent, type AgentOptions, type CapabilityOptions } from "./agent/agent.js";
+export type { CallContext } from "./agent/context.js";
+export type { Handler } from "./agent/deliveries.js";
+export type { JsonSchema, StandardSchema } from "./agent/schemas.js";
+export { type Capability, Client, type Stream } from "./client/client.js";
+export type { ClientOptions, Tls } from "./client/deployment.js";
+export { withoutContext } from "./client/inheritance.js";
+export type { Progress, Reply } from "./client/replies.js";
+export type { CallOptions, SubmitOptions, Target } from "./client/requests.js";
+export { ApprovalPending, Task, TaskRestarted, type TaskStatus, type WaitOptions } from "./client/tasks.js";
+export { type Code, InputRequired, ReachError, Rejected, Retryable } from "./wire/errors.js";
+export { ExactNumber } from "./wire/json.js";
+export type { components, operations, paths } from "./wire/openapi.js";
