@@ -47,6 +47,15 @@ def test_a_payload_has_only_the_types_of_json(load):
     assert json.dumps(loaded["payload"]) == expected
 
 
+@pytest.mark.parametrize("escape", ["", "\\ud83c\\udf27"])
+def test_a_large_file_is_read_as_a_small_one_is(load, escape):
+    typed = f'[2027-01-02, 007, no, on, "5{escape}", 1e3, 1.10, true, ~, {{<<: {{a: 1}}, b: 0o7}}]'
+    text, padding = f"capabilities: {{a: {{fallback: {{payload: {typed}}}}}}}\n", "# padding\n" * 10_000
+    assert repr(load(padding + text)) == repr(load(text))
+    with pytest.raises(ReachError, match=r"p\.yaml:10002: .*unknown key 'strikt'"):
+        load(f"{padding}{text}strikt: true")
+
+
 def test_numbers_and_booleans_are_read_where_they_are_expected(load):
     loaded = load("capabilities: {a: {timeout: '2.5', max_concurrency: 1e3, idempotent: yes, retry_on: ['503']}}")
     assert loaded["capabilities"]["a"] == {

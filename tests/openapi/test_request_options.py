@@ -170,7 +170,9 @@ def test_the_body_is_what_its_expression_gives_with_every_digit():
 
 @given(
     st.none() | st.dictionaries(st.sampled_from("ab'"), st.none() | st.integers() | st.lists(st.text(max_size=3))),
-    st.sampled_from(["a", "omit(@, 'a')", "omit(@, 'a', '\\'') || `null`", "omit(@, 'b') || `1`"]),
+    st.sampled_from(
+        ["a", "{x: a, y: b}", "{x: a[0]}", "omit(@, 'a')", "omit(@, 'a', '\\'') || `null`", "omit(@, 'b') || `1`"]
+    ),
 )
 def test_the_shortcuts_agree_with_jmespath(payload, expression):
     expected = mappings.apply("body", [expression], json.dumps(payload).encode(), JSON)

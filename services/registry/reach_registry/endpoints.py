@@ -111,7 +111,7 @@ class Endpoints:
             self._release(key)
         for system in self._cluster.policy(tenant).systems:
             self._system_keys.setdefault(tenant, []).append(key := f"{keys.POLICY}{tenant}/{system.name}")
-            self._hold(key, system.agent(), InstanceRecord())
+            self._hold(key, system.agent, InstanceRecord())
 
     def _hold(self, key: str, agent: AgentDesc, record: InstanceRecord) -> None:
         if agent.protocol != "reach":

@@ -36,6 +36,7 @@ class Drafter:
         """`credentials` are the places and lower-case names of the parameters that hold a key."""
         self._documents, self._inputs, self._credentials = documents, inputs, credentials
         self._shapes = Shapes(documents)
+        self.has_seen_authorization = False
 
     def draft(self, operation: Operation) -> Draft:
         """Raises Unusable."""
@@ -82,9 +83,12 @@ class Drafter:
 
     def _add_parameter(self, parameter: Node, options: Node, payload: Node) -> None:
         place, name = parameter.get("in"), str(parameter.get("name", ""))
-        if place not in _SECTIONS or not name:
-            raise Unusable(f"it has a parameter in {place!s:.20}, or one without a name")
+        if place not in _SECTIONS:
+            raise Unusable(f"its parameter {name:.60} is `in: {place!s:.20}`, which is not supported")
+        if not name:
+            raise Unusable("one of its parameters has no name")
         if place == "header" and (name.lower() in _IGNORED_HEADERS or RESERVED_HEADER.fullmatch(name)):
+            self.has_seen_authorization |= name.lower() == "authorization"
             return
         is_key = (place, name.lower()) in self._credentials
         if is_key and place == "query":

@@ -58,12 +58,14 @@ def imported(documents: Documents, choices: Choices, tenant: Tenant, notes: list
         and not is_same_server(endpoint, urljoin(documents.location, server))
     ):
         notes.append(f"Kept the endpoint {endpoint.partition('?')[0]}. To change it, pass --endpoint.")
-    if not auth:
-        notes += dict.fromkeys(f"It can ask for {security.hint(each, endpoint)}." for each in schemes)
     keys = [*security.keys(schemes), *(("query", key) for key in URL(endpoint).query)]
     keys += [("header", auth["api_key"].get("header", "X-API-Key"))] if auth.get("api_key") else []
     inputs = Schemas(documents, "readOnly")
-    drafts = _drafts(Drafter(documents, inputs, {(place, key.lower()) for place, key in keys}), chosen, notes)
+    drafter = Drafter(documents, inputs, {(place, key.lower()) for place, key in keys})
+    drafts = _drafts(drafter, chosen, notes)
+    if not auth:
+        asked = schemes or [{"type": "http", "scheme": "bearer"}] * drafter.has_seen_authorization
+        notes += dict.fromkeys(f"It can ask for {security.hint(each, endpoint)}." for each in asked)
     drafts = _without_rivals(drafts, [each for each in tenant.agents if each.name != name], notes)
     if not (capabilities := sizing.capabilities(drafts, inputs, Schemas(documents, "writeOnly"), notes)):
         raise Unusable("it has no operation that can be called")

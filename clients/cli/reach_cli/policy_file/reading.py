@@ -5,12 +5,12 @@ import re
 from typing import Any
 
 from pydantic_core import ErrorDetails
-from ruamel.yaml.nodes import MappingNode, Node, SequenceNode
+from ruamel.yaml.nodes import Node
 
 from agentreach.wire.exact_json import ExactFloat
 from reach_cli.inputs import Mistake
 from reach_cli.policy_file.shapes import IGNORED_KEYS, Shape
-from reach_cli.policy_file.syntax import kind_of, line_of, pairs_of, text_of
+from reach_cli.policy_file.syntax import form_of, kind_of, line_of, pairs_of, text_of
 from reach_cli.spelling import suggestion
 
 Path = tuple[str | int, ...]
@@ -38,9 +38,9 @@ class Reading:
     def value(self, node: Node, shape: Shape, path: Path, line: int) -> Any:
         self._places[path] = line, shape
         kind = kind_of(node)
-        if isinstance(node, MappingNode):
+        if form_of(node) == "mapping":
             return self._mapping(node, shape, path)
-        if isinstance(node, SequenceNode):
+        if form_of(node) == "sequence":
             items = enumerate(node.value)
             return [self.value(item, shape.item, (*path, index), line_of(item)) for index, item in items]
         if kind == "null":

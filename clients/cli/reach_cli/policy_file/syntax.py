@@ -2,15 +2,18 @@
 
 import functools
 import re
+from typing import Any
 
 from ruamel.yaml import YAML
 from ruamel.yaml.error import MarkedYAMLError
-from ruamel.yaml.nodes import MappingNode, Node, ScalarNode
+from ruamel.yaml.nodes import Node
 from ruamel.yaml.reader import ReaderError
+from ruamel.yaml.resolver import implicit_resolvers
 
 from reach_cli.inputs import Mistake
 
 MAX_BYTES = 8 * 1024 * 1024
+_LARGE_BYTES = 64 * 1024
 _KINDS = {"str", "int", "float", "bool", "null", "timestamp", "map", "seq", "merge", "value"}
 _CAUSES = {
     r"^```": "a Markdown fence: remove it",
@@ -29,7 +32,8 @@ def parse(data: bytes) -> Node | None:
     yaml = YAML(typ="safe", pure=True)
     yaml.composer.warn_double_anchors = False
     try:
-        documents: list[Node] = [node for node in yaml.compose_all(data) if kind_of(node) != "null"]
+        nodes = (len(data) > _LARGE_BYTES and _compose_quickly(data)) or yaml.compose_all(data)
+        documents: list[Node] = [node for node in nodes if kind_of(node) != "null"]
     except MarkedYAMLError as error:
         raise _syntax_mistake(error, data) from None
     except ReaderError as error:
@@ -45,8 +49,32 @@ def parse(data: bytes) -> Node | None:
     return documents[0] if documents else None
 
 
+def _compose_quickly(data: bytes) -> list[Node]:
+    """By libyaml, for the policy of a large import. It leaves what it cannot read to the parser that explains why."""
+    import yaml  # type: ignore[import-untyped]
+
+    # libyaml's own composer would overflow the stack on deep nesting.
+    class Loader(yaml.composer.Composer, yaml.CBaseLoader):  # type: ignore[misc]
+        def __init__(self, stream: bytes) -> None:
+            yaml.CBaseLoader.__init__(self, stream)
+            yaml.composer.Composer.__init__(self)
+
+    for versions, tag, pattern, first in implicit_resolvers:
+        if (1, 2) in versions:
+            Loader.add_implicit_resolver(tag, pattern, first)
+    try:
+        return list(yaml.compose_all(data, Loader))
+    except yaml.YAMLError:
+        return []
+
+
 def line_of(node: Node) -> int:
     return int(node.start_mark.line) + 1
+
+
+def form_of(node: Any) -> str:
+    """`scalar`, `sequence` or `mapping`, for either parser's nodes."""
+    return str(node.id)
 
 
 def kind_of(node: Node) -> str:
@@ -58,7 +86,7 @@ def kind_of(node: Node) -> str:
 
 
 def text_of(node: Node) -> str:
-    if not isinstance(node, ScalarNode):
+    if form_of(node) != "scalar":
         raise Mistake(line_of(node), "a key must be text; put a value that starts with { or [ in quotes")
     try:
         # JSON escapes an emoji as two halves, which the YAML parser leaves apart.
@@ -74,7 +102,7 @@ def pairs_of(mapping: Node) -> Pairs:
     for key, value in mapping.value:
         if kind_of(key) == "merge":
             for source in value.value if kind_of(value) == "seq" else [value]:
-                if not isinstance(source, MappingNode):
+                if form_of(source) != "mapping":
                     raise Mistake(line_of(key), "<< takes an alias of a mapping, such as *defaults, or a list of them")
                 merged = pairs_of(source) | merged
         elif (name := text_of(key)) in own:
@@ -89,9 +117,9 @@ def _check_expanded_size(root: Node) -> None:
 
     @functools.cache
     def size(node: Node) -> int:
-        if isinstance(node, ScalarNode):
+        if form_of(node) == "scalar":
             return len(node.value) + 3
-        children = (part for pair in node.value for part in pair) if isinstance(node, MappingNode) else node.value
+        children = (part for pair in node.value for part in pair) if form_of(node) == "mapping" else node.value
         if (total := 3 + sum(map(size, children))) > MAX_BYTES:
             problem = f"with its aliases written out, this is larger than the limit of {MAX_BYTES >> 20} MiB"
             raise Mistake(line_of(node), problem, "TOO_LARGE")

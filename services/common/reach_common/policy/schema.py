@@ -1,5 +1,6 @@
 """The schema of policy, and its stored form."""
 
+import contextlib
 import json
 import math
 from functools import cached_property
@@ -12,7 +13,7 @@ from agentreach.wire import exact_json
 from reach_common.names import check_name, check_url
 from reach_common.policy import durations, protocols
 from reach_common.policy.sections import Count, Expression, Name, Number, Seconds, Section, mistake_at
-from reach_common.policy.systems import Overlay, System
+from reach_common.policy.systems import ListedSystem, Overlay, System
 from reach_common.wire import capability_json
 
 FORMAT = 1
@@ -257,7 +258,7 @@ class Policy(Section):
     channels: dict[Name, Channel] = {}
     agents: dict[Name, Overlay] = {}
     """Additions to agents that register themselves."""
-    systems: list[System] = []
+    systems: list[ListedSystem] = []
     """Endpoints that cannot register."""
 
     @model_validator(mode="after")
@@ -308,7 +309,7 @@ class Policy(Section):
             self._check_system(system)
 
     def _check_system(self, system: System) -> None:
-        agent = system.agent()
+        agent = system.agent
         try:
             protocols.check_installed(agent.protocol)
         except ValueError as error:
@@ -332,6 +333,8 @@ def from_stored(stored: bytes) -> Policy:
     record = _loads(stored)
     if record["format"] != FORMAT:
         raise ValueError(f"the policy is stored in format {record['format']}; this release reads {FORMAT}")
+    with contextlib.suppress(ValidationError):
+        return Policy.model_validate(record["policy"])
     # Release 0.1.0 stored schemas unchecked.
     for system in record["policy"].get("systems", ()):
         for capability in system.get("capabilities", ()):

@@ -3,16 +3,28 @@
 import contextlib
 import hashlib
 import re
-from typing import Annotated, Literal, Self
+import weakref
+from functools import cached_property
+from typing import Annotated, Any, Literal, Self
 
 from google.protobuf.json_format import ParseDict, ParseError
-from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, JsonValue, PlainSerializer, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    JsonValue,
+    PlainSerializer,
+    WrapValidator,
+    model_validator,
+)
 from yarl import URL
 
 from agentreach.errors import ReachError
 from agentreach.v1.agent_pb2 import AgentDesc, Capability
 from agentreach.v1.registry_pb2 import Instance
 from agentreach.v1.store_pb2 import InstanceRecord
+from agentreach.wire import exact_json
 from reach_common.net import guard
 from reach_common.net.address_rules import Range, canonical
 from reach_common.policy import descriptions
@@ -143,7 +155,7 @@ class System(Overrides):
     @model_validator(mode="after")
     def _well_described(self) -> Self:
         try:
-            agent = self.agent()
+            agent = self.agent
         except descriptions.Flaw as flaw:
             raise mistake_at(flaw.place, flaw.problem) from None
         except ReachError as error:
@@ -154,7 +166,9 @@ class System(Overrides):
             raise mistake_at(("endpoint",), "a system needs a URL, such as http://… or grpc://…")
         return self
 
+    @cached_property
     def agent(self) -> AgentDesc:
+        """Shared, so copy it before changing it."""
         fields = self.model_dump(
             exclude={*Overrides.model_fields, "validate_input", "capabilities"}, exclude_defaults=True
         )
@@ -165,4 +179,19 @@ class System(Overrides):
     def record(self, tenant: str, applied_at: float) -> InstanceRecord:
         """The same on every router. Its id is none that a registration could get."""
         instance_id = hashlib.sha256(f"{tenant}\n{self.name}".encode()).hexdigest()[:16]
-        return InstanceRecord(instance=Instance(instance_id=instance_id, agent=self.agent(), registered_at=applied_at))
+        return InstanceRecord(instance=Instance(instance_id=instance_id, agent=self.agent, registered_at=applied_at))
+
+
+_in_use: weakref.WeakValueDictionary[bytes, System] = weakref.WeakValueDictionary()
+
+
+def _read_once(entry: Any, read: Any) -> Any:
+    """Every change makes every service read the whole policy, and a large imported system takes half a second."""
+    try:
+        key = hashlib.sha256(exact_json.dumps(entry)).digest()
+    except ValueError:
+        return read(entry)
+    return _in_use.get(key) or _in_use.setdefault(key, read(entry))
+
+
+ListedSystem = Annotated[System, WrapValidator(_read_once)]

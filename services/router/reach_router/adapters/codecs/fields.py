@@ -7,13 +7,22 @@ from typing import Any
 import jmespath
 import msgspec
 
-from agentreach.wire.exact_json import ExactFloat
 from reach_router.payloads import mappings
 
-decode = msgspec.json.Decoder(float_hook=ExactFloat).decode
+# A fraction stays the text that it is, so it keeps its digits.
+decode = msgspec.json.Decoder(float_hook=msgspec.Raw).decode
 _split = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
 Path = tuple[str, ...]
+
+
+def as_json(value: Any) -> str:
+    """Of a value that `decode` gave."""
+    return msgspec.json.encode(value).decode()
+
+
+def as_text(value: Any) -> str:
+    return value if isinstance(value, str) else as_json(value)
 
 
 def path_of(field: str) -> Path:
@@ -47,7 +56,7 @@ class Fields:
 
 
 def selector(expression: str) -> Callable[[Fields], bytes]:
-    """Gives the JSON that a JMESPath makes of a payload. Those that an import writes only copy text."""
+    """Gives the JSON that a JMESPath makes of a payload. The common ones only copy text."""
     tree = jmespath.compile(expression).parsed
     shortcut = _shortcut(tree)
 
@@ -63,6 +72,11 @@ def _shortcut(tree: Any) -> Callable[[dict[str, msgspec.Raw]], bytes] | None:
     match tree:
         case {"type": "field", "value": name}:
             return lambda members: bytes(members.get(name, b"null"))
+        case {"type": "multi_select_dict", "children": pairs} if all(
+            each["children"][0]["type"] == "field" for each in pairs
+        ):
+            sources = {each["value"]: each["children"][0]["value"] for each in pairs}
+            return lambda members: msgspec.json.encode({key: members.get(name) for key, name in sources.items()})
         case {"type": "function_expression", "value": "omit", "children": [{"type": "current"}, *rest]} if rest and all(
             each["type"] == "literal" and isinstance(each["value"], str) for each in rest
         ):

@@ -11,8 +11,7 @@ from yarl import URL
 from agentreach.wire import payloads
 from reach_common.policy.protocols.http import MEDIA_TYPE, Encoding
 from reach_router.adapters.codecs import styles
-from reach_router.adapters.codecs.fields import decode
-from reach_router.payloads import exact_json
+from reach_router.adapters.codecs.fields import as_json, as_text, decode
 
 _PLAIN = Encoding()
 _CONTROL = re.compile("[\x00-\x1f\x7f]")
@@ -31,7 +30,7 @@ def form(encodings: Mapping[str, Encoding], body: bytes) -> tuple[bytes, str]:
     for name, value, _ in _fields(encodings, body):
         if _is_file(value):
             raise ValueError(f"{name:.60} is a file, which needs `format: multipart`")
-        pairs.append((name, text := exact_json.as_text(value)))
+        pairs.append((name, text := as_text(value)))
         _check_size(size := size + len(name) + len(text))
     # yarl escapes in C.
     written = URL.build(query=pairs).raw_query_string.encode()
@@ -50,9 +49,9 @@ def multipart(encodings: Mapping[str, Encoding], media_type: str, body: bytes) -
             head += f"; filename={_quoted(filename)}"
             content, content_type = file.base64, file.content_type or content_type or payloads.BYTES
         elif isinstance(value, dict | list):
-            content, content_type = exact_json.dumps(value).encode(), content_type or payloads.JSON
+            content, content_type = as_json(value).encode(), content_type or payloads.JSON
         else:
-            content = exact_json.as_text(value).encode()
+            content = as_text(value).encode()
         head += f"\r\nContent-Type: {content_type}\r\n\r\n" if content_type else "\r\n\r\n"
         pieces += head.encode(), content, b"\r\n"
         _check_size(size := size + len(head) + len(content))

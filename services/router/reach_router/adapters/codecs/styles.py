@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
 from reach_common.policy.protocols.http import Styled
-from reach_router.payloads import exact_json
+from reach_router.adapters.codecs.fields import as_json, as_text
 
 Escape = Callable[[str], str]
 Pairs = Iterator[tuple[str, str]]
@@ -18,9 +18,9 @@ def pairs(name: str, value: Any, how: Styled, escape: Escape = str, taken: Colle
     They come one by one, since a long name with many items makes far more text than the payload has.
     """
     if how.style == "json":
-        yield escape(name), escape(exact_json.dumps(value))
+        yield escape(name), escape(as_json(value))
     elif not isinstance(value, dict | list):
-        yield escape(name), escape(exact_json.as_text(value))
+        yield escape(name), escape(as_text(value))
     elif how.style == "deepObject":
         yield from ((escape(place), escape(text)) for place, text in _leaves(name, value))
     elif not (how.style in (None, "form") if how.explode is None else how.explode):
@@ -44,7 +44,7 @@ def stem(name: str) -> str:
 def joined(name: str, value: Any, escape: Escape = str, delimiter: str = ",", explode: bool = False) -> str:
     """As one text, which is the style `simple`."""
     if not isinstance(value, dict | list):
-        return escape(exact_json.as_text(value))
+        return escape(as_text(value))
     items = value if isinstance(value, list) else [part for pair in _present(value) for part in pair]
     texts = [escape(scalar(name, each)) for each in items]
     if any(delimiter in each for each in texts):
@@ -59,7 +59,7 @@ def joined(name: str, value: Any, escape: Escape = str, delimiter: str = ",", ex
 def scalar(name: str, value: Any) -> str:
     if value is None or isinstance(value, dict | list):
         raise ValueError(f"{name:.60} can only hold text, numbers and booleans here")
-    return exact_json.as_text(value)
+    return as_text(value)
 
 
 def _present(value: dict[str, Any]) -> Iterator[tuple[str, Any]]:

@@ -13,8 +13,7 @@ from yarl import URL
 
 from reach_common.policy.protocols.http import FIELD, Options, Parameter, Styled
 from reach_router.adapters.codecs import styles
-from reach_router.adapters.codecs.fields import Fields, path_of
-from reach_router.payloads import exact_json
+from reach_router.adapters.codecs.fields import Fields, as_json, path_of
 
 # For a URL, and for each header.
 _MAX_CHARACTERS = 8000
@@ -144,7 +143,7 @@ class HeaderTemplates:
         headers = {}
         for each in self._values:
             if (value := each.fill(fields)) is not None and each.parameter.style == "json":
-                headers[each.name] = exact_json.dumps(value)
+                headers[each.name] = as_json(value)
             elif value not in (None, [], {}):
                 headers[each.name] = styles.joined(each.name, value, explode=bool(each.parameter.explode))
         for name, text in headers.items():
