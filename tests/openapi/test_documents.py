@@ -15,6 +15,7 @@ from reach_cli.render import changes
 from tests.openapi.importing import ENDPOINT, Import
 
 TEXT, NUMBER = {"type": "string"}, {"type": "integer"}
+CLOSED = {"additionalProperties": False}
 FILE = {"base64": "eA==", "filename": "x.txt"}
 
 
@@ -89,6 +90,9 @@ def test_the_entry_could_be_written_by_hand(load):
         (TEXT | {"enum": [1, True]}, ["1", "true"], ["2"]),
         ({"oneOf": [fields(a=TEXT), fields(b=TEXT)]}, [{"a": "x"}], [1]),
         (fields(["id"], id={"allOf": [TEXT], "readOnly": True}), [{}], [1]),
+        ({"type": "array", "items": TEXT, "enum": ["a"]}, [["a"]], ["a"]),
+        ({"allOf": [ref("Closed")], "nullable": True}, [{"kind": "a"}], [{"n": 1}]),
+        (fields(n=NUMBER) | CLOSED | {"allOf": [ref("Closed")]}, [{"kind": "a", "n": 1}], [{"kind": 1}]),
         (ref("Tree"), [{"children": [{"children": []}]}], [{"children": [{"children": 1}]}]),
         (ref("Cat"), [{"kind": "cat", "lives": 9}], [{"lives": 9}]),
     ],
@@ -96,6 +100,7 @@ def test_the_entry_could_be_written_by_hand(load):
 def test_a_schema_accepts_what_the_service_would(load, schema, good, bad):
     schemas = {
         "Base": fields(["kind"], kind=TEXT),
+        "Closed": fields(kind=TEXT) | CLOSED,
         "Tree": fields(children={"type": "array", "items": ref("Tree")}),
         "Pet": fields(["kind"], kind=TEXT) | {"oneOf": [ref("Cat"), ref("Base")]},
         "Cat": {"allOf": [ref("Pet"), fields(lives=NUMBER)]},

@@ -153,7 +153,9 @@ def as_text(request):
 
 @pytest.mark.parametrize("name", ["petstore", "parameters-style", "file-uploads", "schema-circular"])
 def test_each_operation_sends_what_its_document_describes(folder, name):
-    document, result = YAML(typ="safe").load(folder / f"{name}.yaml"), Import(folder / f"{name}.yaml")
+    result, text = Import(folder / f"{name}.yaml"), (folder / f"{name}.yaml").read_text()
+    # openapi-core would fill in the default of a read-only field, and then refuse it.
+    document = YAML(typ="safe").load(re.sub(r"\n +default: .+", "", text))
     operations = [(path, method) for path, item in document["paths"].items() for method in item]
     assert not [note for note in result.notes if "Left out" in note]
     for (path, method), (id, capability) in zip(operations, result.capabilities.items(), strict=True):

@@ -95,7 +95,7 @@ class Drafter:
             return  # It goes in the endpoint, and a second value could replace it.
         required = flag(parameter.get("required")) and not is_key
         template = f"{{{self._add_field(parameter, payload, required=required)}}}"
-        how = {"style": "json"} if _is_json(parameter) else media.style_of(parameter, is_header=place == "header")
+        how: Node = {"style": "json"} if _is_json(parameter) else media.style_of(parameter, is_header=place == "header")
         if flag(parameter.get("allowReserved")) and place == "query":
             how["allow_reserved"] = True
         # The schema demands the field, but may let it be empty.

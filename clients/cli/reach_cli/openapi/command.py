@@ -32,7 +32,7 @@ def names_a_file(source: str) -> bool:
 
 def run(connection: Connection, source: str, choices: Choices, secrets: Path, *, dry_run: bool, as_json: bool) -> None:
     with names.as_invalid():
-        for url in filter(None, ("://" in source and source, choices.endpoint)):
+        for url in filter(None, (source if "://" in source else None, choices.endpoint)):
             names.check_url(url)
         for name in filter(None, (choices.name, choices.prefix, choices.bearer_ref, choices.api_key_ref)):
             names.check_name(name)

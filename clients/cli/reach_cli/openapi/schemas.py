@@ -20,6 +20,8 @@ _CONSTRAINTS = (
 _KEPT = frozenset(f"{_CONSTRAINTS} deprecated".split())
 _TYPES = frozenset(("array", "boolean", "integer", "null", "number", "object", "string"))
 _MAX_DESCRIPTION = 1000
+# Marks a schema to which another adds fields.
+_EXTENDED = "x-reach-extended"
 _REFERENCE = re.compile(rb'"\$ref":"#/\$defs/([\w.-]+)"')
 
 
@@ -40,7 +42,7 @@ class Schemas:
     def __init__(self, documents: Documents, hidden: Literal["readOnly", "writeOnly"]) -> None:
         """`hidden` marks the properties that never travel in this direction."""
         self._documents, self._hidden = documents, hidden
-        self._names: dict[int, str] = {}
+        self._names: dict[tuple[int, bool], str] = {}
         self._sources: dict[str, Any] = {}
         self._written: dict[tuple[int, bool], tuple[Any, _Written]] = {}
 
@@ -76,23 +78,35 @@ class Schemas:
             self._written[key] = source, _Written(schema, len(text), list(names))
         return self._written[key][1]
 
-    def _name(self, ref: str) -> str:
+    def _name(self, ref: str, is_extended: bool) -> str:
         self._documents.resolve({"$ref": ref})  # Refuses a circle of nothing but references.
-        if id(target := self._documents.target(ref)) not in self._names:
+        target = self._documents.target(ref)
+        is_extended = is_extended and bool(mapping(target).keys() & {"additionalProperties", "allOf", "$ref"})
+        if (key := (id(target), is_extended)) not in self._names:
             name = stem = re.sub(r"[^\w.-]+", "_", ref.rpartition("/")[2], flags=re.ASCII)[:100] or "schema"
             count = 1
             while name in self._sources:
                 name = f"{stem}-{(count := count + 1)}"
-            self._names[id(target)], self._sources[name] = name, target
-        return self._names[id(target)]
+            self._names[key], self._sources[name] = name, target | {_EXTENDED: True} if is_extended else target
+        return self._names[key]
+
+    def _is_extended(self, source: Node) -> bool:
+        """Generators close both a parent and its child to other fields, so that by the letter nothing would fit."""
+        parts = map(self._documents.resolve, listed(source.get("allOf")))
+        with_fields = sum(bool(each.keys() & {"properties", "allOf"}) for each in parts) + ("properties" in source)
+        return with_fields > 1 or _EXTENDED in source
 
     def _convert(self, source: Any, prose: bool) -> Any:
         if not isinstance(source, dict):
             return source if isinstance(source, bool) else {}
         schema: Node = {}
+        if is_extended := self._is_extended(source):
+            source = source | {"allOf": [mapping(each) | {_EXTENDED: True} for each in listed(source.get("allOf"))]}
+        if is_extended or source.keys() & {"discriminator", "allOf", "anyOf", "oneOf"}:
+            source = {key: value for key, value in source.items() if key != "additionalProperties"}
         for key, value in source.items():
             if key == "$ref" and isinstance(value, str):
-                schema[key] = f"#/$defs/{self._name(value)}"
+                schema[key] = f"#/$defs/{self._name(value, is_extended)}"
             elif key == "type":
                 kinds = list(dict.fromkeys(map(str, ["null" if each is None else each for each in _as_list(value)])))
                 if value and _TYPES.issuperset(kinds):
@@ -155,6 +169,9 @@ def _mend_dialect(source: Node, schema: Node) -> None:
     if not all(_compiles(exact_json.dumps({"pattern": each})) for each in schema.get("patternProperties", ())):
         del schema["patternProperties"]
         schema.pop("additionalProperties", None)
+    # A common slip lists an array's items, or numbers in quotes.
+    if schema.get("type") in ("array", "integer", "number", "boolean") and str in map(type, schema.get("enum", ())):
+        del schema["enum"]
     # YAML reads the 1 and the true of `enum: [1, true]` as no text, even beside `type: string`.
     if schema.get("type") == "string" and "enum" in schema:
         schema["enum"] = [

@@ -41,6 +41,8 @@ class Shapes:
             return None
         properties = mapping(schema.get("properties"))
         others = {key: schema[key] for key in ("additionalProperties", "patternProperties") if key in schema}
+        if "discriminator" in schema:
+            others = {"additionalProperties": True}  # Its children have more fields.
         required = list(map(str, listed(schema.get("required"))))
         parts = [Shape(bool(kinds or properties or others), properties, required, others)]
         for part in [*([self._referred(schema["$ref"])] if "$ref" in schema else []), *map(self.of, _all(schema))]:
@@ -69,12 +71,13 @@ class Shapes:
             return FILE | described
         if depth > 3:
             return None
-        if items := "items" in schema and self.with_files(schema["items"], depth + 1):
+        if "items" in schema and (items := self.with_files(schema["items"], depth + 1)):
             return schema | {"items": items}
         for key in ("anyOf", "oneOf", "allOf"):
             found = [(self.with_files(each, depth + 1), each) for each in listed(schema.get(key))]
             if files := [file for file, _ in found if file]:
-                return described | (files[0] if key == "allOf" else {key: [file or each for file, each in found]})
+                either: Node = {key: [file or each for file, each in found]}
+                return described | (files[0] if key == "allOf" else either)
         return None
 
     def _referred(self, ref: str) -> Shape | None:

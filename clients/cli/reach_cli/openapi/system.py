@@ -66,7 +66,7 @@ def imported(documents: Documents, choices: Choices, tenant: Tenant, notes: list
     if not auth:
         asked = schemes or [{"type": "http", "scheme": "bearer"}] * drafter.has_seen_authorization
         notes += dict.fromkeys(f"It can ask for {security.hint(each, endpoint)}." for each in asked)
-    drafts = _without_rivals(drafts, [each for each in tenant.agents if each.name != name], notes)
+    drafts = _without_rivals(drafts, name, tenant.agents, notes)
     if not (capabilities := sizing.capabilities(drafts, inputs, Schemas(documents, "writeOnly"), notes)):
         raise Unusable("it has no operation that can be called")
     is_again = any("imported" in each for each in live.get("capabilities", ()))
@@ -138,9 +138,10 @@ def _drafts(drafter: Drafter, chosen: list[Operation], notes: list[str]) -> list
     return drafts
 
 
-def _without_rivals(drafts: list[Draft], others: Sequence[AgentDesc], notes: list[str]) -> list[Draft]:
+def _without_rivals(drafts: list[Draft], name: str, agents: Sequence[AgentDesc], notes: list[str]) -> list[Draft]:
     """Agents that offer one id share its calls, which is right only for copies of one service."""
-    offers = {capability.id: (agent.name, capability) for agent in others for capability in agent.capabilities}
+    own = {each.id for agent in agents if agent.name == name for each in agent.capabilities}
+    offers = {each.id: (agent.name, each) for agent in agents for each in agent.capabilities if each.id not in own}
     kept, copies = [], set()
     for draft in drafts:
         agent, offer = offers.get(draft.operation.id, ("", None))

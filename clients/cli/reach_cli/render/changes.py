@@ -58,7 +58,8 @@ def difference(entry: str, before: Any, after: Any) -> Iterator[str]:
         {each["id"]: each for each in (value or {}).get("capabilities", ())} for value in (before, after)
     )
     heads = (value and {key: each for key, each in value.items() if key != "capabilities"} for value in (before, after))
-    yield from _marked(*(head and {entry: head} for head in heads))
+    old, new = (head and {entry: head} for head in heads)
+    yield from _marked(old, new)
     yield "    capabilities:"
     for id in old_ones | new_ones:
         if id not in old_ones or id not in new_ones:

@@ -126,8 +126,8 @@ class SystemCapability(Section):
     def message(self) -> Capability:
         fields = self.model_dump(exclude={"input_schema", "output_schema", "options", "imported"})
         options = "" if self.options == "{}" else self.options
-        schemas = {"input_schema_json": self.input_schema, "output_schema_json": self.output_schema}
-        return Capability(**fields, **schemas, options_json=options)
+        fields |= {"input_schema_json": self.input_schema, "output_schema_json": self.output_schema}
+        return Capability(**fields, options_json=options)
 
 
 class System(Overrides):

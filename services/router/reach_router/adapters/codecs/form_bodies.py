@@ -39,7 +39,7 @@ def form(encodings: Mapping[str, Encoding], body: bytes) -> tuple[bytes, str]:
 
 
 def multipart(encodings: Mapping[str, Encoding], media_type: str, body: bytes) -> tuple[bytes, str]:
-    boundary, pieces, size = secrets.token_hex(16), [], 0
+    boundary, pieces, size = secrets.token_hex(16), list[bytes](), 0
     for name, value, content_type in _fields(encodings, body):
         head = f"--{boundary}\r\nContent-Disposition: form-data; name={_quoted(name)}"
         if _is_file(value):
