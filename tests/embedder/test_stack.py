@@ -1,5 +1,6 @@
 """The real embedder beside a real router, with mutual TLS between them."""
 
+import aiohttp
 import pytest
 
 from agentreach.testing import Stack
@@ -27,7 +28,7 @@ async def test_the_embedder_adds_meaning_and_no_named_call_depends_on_it():
 
             embedder = stack.processes["embedder"]
             url = stack.processes["router-1"].environment["REACH_EMBEDDINGS_URL"] + "/embeddings"
-            async with embedder.session() as session:
+            async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(ssl=embedder.ssl_context())) as session:
                 for key, status in (("", 401), (stack.token, 401), (embedder.environment["REACH_EMBEDDINGS_KEY"], 200)):
                     headers = {"Authorization": f"Bearer {key}"} if key else {}
                     async with session.post(url, json={"input": "rain"}, headers=headers) as response:

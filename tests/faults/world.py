@@ -349,7 +349,7 @@ async def _persist(request: Callable[[], Awaitable[Any]]) -> Any:
     while True:
         try:
             return await request()
-        except (ReachError, aiohttp.ClientError, TimeoutError):
+        except (ReachError, OSError):
             if monotonic() > give_up_at:
                 raise
         await asyncio.sleep(0.2)

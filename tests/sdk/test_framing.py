@@ -13,7 +13,7 @@ from agentreach.transport.framing import SEND, slices, streams
 from agentreach.transport.framing.calling import CallingLink
 from agentreach.transport.framing.link import FramedLink
 from agentreach.transport.framing.outbox import Batch, Outbox
-from agentreach.transport.framing.serving import ServingLink
+from agentreach.transport.framing.serving import ServingLink, drain
 from agentreach.transport.framing.slices import LONG_SLICE, SLICE
 from tests.waiting import eventually
 
@@ -104,6 +104,7 @@ async def links():
     await server.start()
     calling = CallingLink(lambda: streams.connect(address, SEND, (), "the peer"), f"the peer at {address}")
     assert await calling.connected()
+    await eventually(lambda: accepted)
     yield calling, accepted[0]
     await calling.close()
     await server.stop(None)
@@ -120,6 +121,15 @@ async def test_after_a_go_away_accepted_calls_end_and_later_ones_are_refused(lin
     serving.end(call_id, NOISE)
     assert await early.ending == NOISE
     await serving.closed.wait()
+
+
+async def test_a_drain_gives_up_on_a_call_that_does_not_end(links):
+    calling, serving = links
+    calling.open(Listener(), b"", b"")
+    await eventually(lambda: serving.calls)
+    await drain([serving], 0.05)
+    assert serving.calls
+    await eventually(lambda: not calling.usable)
 
 
 async def test_a_break_tells_which_calls_may_have_run(links):

@@ -6,6 +6,7 @@ import grpc
 import pytest
 
 from agentreach.transport import dial
+from agentreach.transport.timers import timeout
 
 READY = grpc.ChannelConnectivity.READY
 
@@ -40,6 +41,6 @@ async def test_the_sdk_leaves_an_idle_connection_before_the_server_closes_it(add
             assert await channel.unary_unary("/test.Echo/After")(b"5") == b"5"
 
     stock = grpc.aio.insecure_channel(address)
-    async with asyncio.timeout(20):
+    async with timeout(20):
         await asyncio.gather(idle("stock", stock), idle("sdk", dial.channel(address)), busy(dial.channel(address)))
     assert left == ["sdk", "stock"]

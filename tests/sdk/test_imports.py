@@ -14,7 +14,7 @@ before = set(sys.modules)
 {statement}
 print(*set(sys.modules) - before)
 """
-LIBRARIES = {"agentreach", "google", "grpc", "pydantic_core", "typing_extensions"}
+LIBRARIES = {"agentreach", "async_timeout", "google", "grpc", "pydantic_core", "typing_extensions"}
 AGENT_SIDE = {f"agentreach.{name}" for name in ("agent", "agent.deliveries", "transport.framing.serving", "agent.runs")}
 
 
@@ -45,6 +45,13 @@ def test_an_agent_loads_no_services_code():
     assert libraries(modules) <= LIBRARIES
     assert modules >= AGENT_SIDE
     assert "agentreach.testing" not in modules
+
+
+def test_the_testing_package_needs_nothing_that_the_sdk_or_windows_lacks():
+    modules = loaded_by(
+        "from agentreach.testing import Fake, Stack", base="import grpc, sys; sys.modules['fcntl'] = None"
+    )
+    assert libraries(modules) <= LIBRARIES
 
 
 def test_every_public_name_is_there_and_no_other():

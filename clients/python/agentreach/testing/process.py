@@ -12,7 +12,6 @@ import sys
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
 from urllib.parse import urlsplit
 
 from agentreach.transport.timers import timeout
@@ -61,21 +60,15 @@ class Process:
         """None unless it is running."""
         return self._child.pid if self._child is not None and self._child.returncode is None else None
 
-    def session(self) -> Any:
-        import aiohttp
-
-        return aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(ssl=self.ssl_context() if self.ssl_context else True)
-        )
-
     async def get(self, url: str) -> tuple[int, bytes]:
         """The status and body from one of its HTTP ports. Raises OSError. The SDK has no HTTP library to ask."""
         parts = urlsplit(url)
+        target = url.partition(parts.netloc)[2] or "/"
         context = (self.ssl_context or ssl.create_default_context)() if parts.scheme == "https" else None
         reader, writer = await asyncio.open_connection(parts.hostname, parts.port, ssl=context)
         with contextlib.closing(writer):
             # In HTTP/1.0 the body is all that follows the headers.
-            writer.write(f"GET {parts.path or '/'}?{parts.query} HTTP/1.0\r\nHost: {parts.netloc}\r\n\r\n".encode())
+            writer.write(f"GET {target} HTTP/1.0\r\nHost: {parts.netloc}\r\n\r\n".encode())
             head, _, body = (await reader.read()).partition(b"\r\n\r\n")
         if not head.startswith(b"HTTP/"):
             raise ConnectionError(f"{url} did not answer")

@@ -6,11 +6,12 @@ import functools
 import json
 import os
 import secrets
-import sys
 import tempfile
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
+
+from typing_extensions import Self
 
 from agentreach.agent.agent import Agent
 from agentreach.client import stand_ins
@@ -21,6 +22,7 @@ from agentreach.testing.certificates import Certificates
 from agentreach.testing.etcd import member
 from agentreach.testing.ports import free_port
 from agentreach.testing.process import Process
+from agentreach.transport.timers import timeout
 from agentreach.transport.tls import Tls
 
 _LOOPBACK = "127.0.0.1"
@@ -64,6 +66,7 @@ class Stack:
         ports: Mapping[str, int] | None = None,
         settings: Mapping[str, object] | None = None,
     ) -> None:
+        self._python = programs.services_python()
         self._temporary = None if directory else tempfile.TemporaryDirectory(prefix="reach-")
         self.directory = Path(self._temporary.name if self._temporary else directory or "").expanduser().resolve()
         self.context = self.directory / "context.json"
@@ -185,13 +188,12 @@ class Stack:
         running = [process for process in self.processes.values() if process.pid]
 
         async def status(process: Process) -> Any:
-            async with process.session() as session, session.get(process.ready_url) as response:
-                return await response.json()
+            return json.loads((await process.get(process.ready_url))[1])
 
         async def statuses(kind: str) -> list[Any]:
             return [await status(process) for process in running if process.name.partition("-")[0] == kind]
 
-        async with asyncio.timeout(30):
+        async with timeout(30):
             newest = max((each["revision"] for each in await statuses("registry")), default=0)
             while any(each["revision"] < newest or each["loading_adapters"] for each in await statuses("router")):
                 await asyncio.sleep(0.005)
@@ -200,7 +202,7 @@ class Stack:
         """Waits for the embedder's model, which a first run downloads, and for the routers to have all vectors."""
         await self.processes["embedder"].ready(seconds)
         await self.synced()
-        async with asyncio.timeout(seconds):
+        async with timeout(seconds):
             for name in self.processes:
                 while name.startswith("router") and (await self.metrics(name))["reach_embeddings_filling"]:
                     await asyncio.sleep(0.05)
@@ -208,9 +210,9 @@ class Stack:
     async def metrics(self, name: str) -> dict[str, float]:
         """A process's samples, each under its name and labels as Prometheus writes them."""
         process = self.processes[name]
-        async with process.session() as session, session.get(process.metrics_url) as response:
-            samples = (line.rpartition(" ") for line in (await response.text()).splitlines())
-            return {series: float(value) for series, _, value in samples if not series.startswith("#")}
+        _, text = await process.get(process.metrics_url)
+        samples = (line.rpartition(" ") for line in text.decode().splitlines())
+        return {series: float(value) for series, _, value in samples if not series.startswith("#")}
 
     async def _start(self) -> None:
         if self._etcd_nodes:
@@ -243,7 +245,7 @@ class Stack:
         write_private(self.context, json.dumps(context, indent=2) + "\n")
 
     async def _linked(self) -> None:
-        async with asyncio.timeout(30):
+        async with timeout(30):
             for service in ("governor", "ledger", "observer"):
                 if any(name.startswith(service) for name in self.processes):
                     for router in (name for name in self.processes if name.startswith("router")):
@@ -275,7 +277,7 @@ class Stack:
         variables = {f"REACH_{key.upper()}": value for key, value in settings.items()}
         process = self.processes[name] = Process(
             name,
-            [sys.executable, "-m", f"reach_{service}"],
+            [self._python, "-m", f"reach_{service}"],
             self._log(name),
             # A module in the user's working folder must not replace one that the service imports.
             environment={"PYTHONSAFEPATH": "1"} | self._settings | variables,

@@ -212,7 +212,7 @@ async def serve(context: dial.ServerContext, make: Callable[[Stream], ServingLin
         await link.serve()
     except ReachError as error:
         # With a write stuck, the status cannot be sent either, and ending the handler resets the stream.
-        with contextlib.suppress(TimeoutError):
+        with contextlib.suppress(asyncio.TimeoutError):
             await asyncio.wait_for(error.abort(context), 1)
     finally:
         links.discard(link)
@@ -225,10 +225,10 @@ async def drain(links: Collection[ServingLink], seconds: float) -> None:
         link.go_away()
         while link.calls:
             await asyncio.sleep(0.01)
-        with contextlib.suppress(TimeoutError):
+        with contextlib.suppress(asyncio.TimeoutError):
             await asyncio.wait_for(link.closed.wait(), _HALF_CLOSE_SECONDS)
         link.stop_reading()
         await link.closed.wait()
 
-    with contextlib.suppress(TimeoutError):
+    with contextlib.suppress(asyncio.TimeoutError):
         await asyncio.wait_for(asyncio.gather(*map(finish, list(links))), seconds)
