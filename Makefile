@@ -4,7 +4,7 @@ STUBS ?= clients/python
 # Tests start hundreds of processes, and each would compile the project again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo orders test packages lint proto schema check-stubs bench faults
+.PHONY: install demo orders test packages versions cluster lint proto schema check-stubs bench faults
 
 install: .venv/installed
 
@@ -24,12 +24,19 @@ test: install
 	$(BIN)/pytest --numprocesses 3 --dist loadgroup --ignore tests/deploy
 
 packages: install
-	$(BIN)/pytest tests/deploy
+	$(BIN)/pytest --numprocesses 3 --dist loadfile $(addprefix tests/deploy/test_,packages.py sdk_package.py manifests.py)
+
+versions: install
+	$(BIN)/pytest tests/deploy/test_versions.py
+
+cluster: install
+	$(BIN)/pytest tests/deploy/test_cluster.py
 
 lint: install check-stubs
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	cd clients/python && $(abspath $(BIN))/mypy && $(abspath $(BIN))/mypy --platform win32 --exclude /testing/
 	$(BIN)/lint-imports
 	"$$($(BIN)/python -c 'import asyncio, agentreach.testing.programs as p; print(asyncio.run(p.find("buf")))')" lint proto
 

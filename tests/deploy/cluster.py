@@ -12,7 +12,7 @@ from huggingface_hub.constants import HF_HUB_CACHE
 
 from reach_embedder.model import _BLEND
 from reach_embedder.transformer import _fetch
-from tests.deploy.installing import conda_forge, dockerfile, install_wheel, run
+from tests.deploy.installing import conda_forge, dockerfile, new_environment, run
 from tests.deploy.manifests import K8S, NAMESPACE, named, of_kind, pods_of
 from tests.deploy.network import NODE, Host, Network
 from tests.deploy.pods import Image, Pod
@@ -115,7 +115,7 @@ class Cluster:
         version = dockerfile("FROM")[-1].removeprefix("python:").removesuffix("-slim")
         (extras,) = (argument.removeprefix("EXTRAS=") for argument in dockerfile("ARG"))
         environment, inside = self._folder / "image", dockerfile("COPY")[-1].split()[-1]
-        await install_wheel(wheel, version, environment, extras)
+        await new_environment(environment, version, f"{wheel}[{extras}]")
         # Pods cannot store bytecode, and compiling all of it, as pip does, would take longer than the tests.
         await run(environment / "bin/python", "-c", f"import {_MOST_USED}")
         variables = dict(line.split("=", 1) for line in dockerfile("ENV"))

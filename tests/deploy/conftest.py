@@ -1,18 +1,19 @@
 import pytest
 
 from tests.deploy.api_server import api_server
-from tests.deploy.installing import ROOT, UV, run
+from tests.deploy.installing import ROOT, SDK, build
 from tests.deploy.manifests import K8S
 from tests.waiting import eventually
 
 
 @pytest.fixture(scope="session")
 async def wheel(tmp_path_factory):
-    """Built from the source distribution, which lies beside it."""
-    folder = tmp_path_factory.mktemp("dist")
-    await run(UV, "build", "--out-dir", folder, ROOT)
-    (built,) = folder.glob("*.whl")
-    return built
+    return await build(ROOT, tmp_path_factory.mktemp("dist"))
+
+
+@pytest.fixture(scope="session")
+async def sdk_wheel(tmp_path_factory):
+    return await build(SDK, tmp_path_factory.mktemp("dist"))
 
 
 @pytest.fixture(scope="session")
