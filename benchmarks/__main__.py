@@ -3,6 +3,7 @@
 import argparse
 import asyncio
 import dataclasses
+import fnmatch
 import json
 import math
 import resource
@@ -18,7 +19,8 @@ from benchmarks.subjects import SUBJECTS
 
 def _names(known: Collection[str]) -> Callable[[str], list[str]]:
     def names(text: str) -> list[str]:
-        chosen = list(dict.fromkeys(text.split(",")))
+        matches = (fnmatch.filter(known, pattern) or [pattern] for pattern in text.split(","))
+        chosen = list(dict.fromkeys(name for each in matches for name in each))
         if unknown := [name for name in chosen if name not in known]:
             raise argparse.ArgumentTypeError(f"{unknown[0]!r} is not one of {', '.join(known)}")
         return chosen
@@ -29,7 +31,9 @@ def _names(known: Collection[str]) -> Callable[[str], list[str]]:
 def _arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     for flag, known in (("--cases", CASES), ("--subjects", SUBJECTS)):
-        parser.add_argument(flag, type=_names(known), default=list(known), help=f"some of {','.join(known)}")
+        parser.add_argument(
+            flag, type=_names(known), default=list(known), help=f"some of {','.join(known)}; * is any text"
+        )
     parser.add_argument("--rounds", type=int, default=3, help="measurements of each case and subject (default 3)")
     parser.add_argument("--seconds", type=float, default=2, help="of one measurement, after warm-up (default 2)")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also record every round's figures here")
@@ -42,7 +46,8 @@ def _arguments() -> argparse.Namespace:
 
 
 async def _run(arguments: argparse.Namespace) -> None:
-    setting = report.setting(arguments.subjects)
+    in_cases = {subject for name in arguments.cases for subject in CASES[name].subjects}
+    setting = report.setting([subject for subject in arguments.subjects if subject in in_cases])
     print(*(f"{name:9} {text}" for name, text in setting.items()), sep="\n", flush=True)
     record: dict[str, Any] = {"setting": setting, "seconds": arguments.seconds, "cases": {}}
     for name in arguments.cases:

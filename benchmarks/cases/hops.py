@@ -43,9 +43,11 @@ def _cases() -> Iterator[tuple[str, Case]]:
     for hop in ("mcp", "a2a"):
         title = f"the {hop} door: CPU of client, gateway and router, against that of the library's client and server"
         yield from _in_both_sizes(f"{hop}-door", title, 16, 2, {"ours": Gateway(hop), "library": Bare(hop)}, "library")
-    for hop in ("soap", "form", "multipart", "operation"):
+    for hop in ("soap", "form", "multipart", "operation", "openai"):
         title = f"an HTTP system's {hop} call: CPU of router and governor, against that for plain http+json"
         yield from _in_both_sizes(f"{hop}-call", title, 16, 1.5, {"ours": Adapted(hop, counts_server=False)}, "plain")
+    title = "the gateway's chat endpoint: CPU of gateway, router and governor, against that for plain http+json"
+    yield from _in_both_sizes("chat-call", title, 16, 1.5, {"ours": Gateway("openai", counts_caller=False)}, "plain")
 
 
 CASES = dict(_cases())

@@ -39,9 +39,13 @@ def session(address: str, headers: dict[str, str] | None = None) -> aiohttp.Clie
     return aiohttp.ClientSession(f"http://{address}", connector=connector, headers=headers, raise_for_status=True)
 
 
+def json_session(address: str, token: str) -> aiohttp.ClientSession:
+    return session(address, {"Authorization": f"Bearer {token}", "Content-Type": "application/json"})
+
+
 @asynccontextmanager
 async def client(address: str, token: str) -> AsyncIterator[Echo]:
-    async with session(address, {"Authorization": f"Bearer {token}", "Content-Type": "application/json"}) as http:
+    async with json_session(address, token) as http:
 
         async def echo(text: str) -> Any:
             async with http.post(PATH, data=to_json({"text": text})) as response:

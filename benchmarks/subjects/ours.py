@@ -108,8 +108,8 @@ class JsonEcho(Ours):
         agent = Agent(AGENT)
 
         @agent.capability("echo")
-        async def echo(payload: object) -> object:
-            return payload
+        async def echo(payload: Any) -> object:
+            return {"text": payload["text"]}
 
         agent.run()
 

@@ -56,7 +56,7 @@ def write(name: str, value: Any, before: str = '<?xml version="1.0" encoding="UT
     body = text.encode()
     _check_size(len(body))
     # The pattern is ten times slower than these.
-    is_suspect = len(body.translate(None, _CONTROLS)) < len(body) or "\ufffe" in text or "\uffff" in text
+    is_suspect = any(map(body.__contains__, _CONTROLS)) or "\ufffe" in text or "\uffff" in text
     if is_suspect and (found := _FORBIDDEN.search(text)):
         raise ValueError(f"XML has no character U+{ord(found[0]):04X}")
     return body
@@ -67,30 +67,35 @@ class _Writer:
         self.pieces, self._size = [before], 0
 
     def element(self, name: str, value: Any, depth: int) -> None:
-        _check_depth(depth)
         # An array repeats its name for each item, so a small payload can make a document of any size.
         self._size += 2 * len(_name(name))
-        _check_size(self._size)
+        if self._size > payloads.MAX_PAYLOAD or depth > _MAX_DEPTH:
+            _check_depth(depth)
+            _check_size(self._size)
+        if isinstance(value, str):
+            return self.pieces.append(f"<{name}>{_escaped(value)}</{name}>")
         if isinstance(value, list):
             raise ValueError(f"{name!r:.60} holds an array directly inside an array")
         if value is None:
             value = {"@xsi:nil": True}
         if not isinstance(value, dict):
-            return self.pieces.append(f"<{name}>{_escaped(_text(name, value))}</{name}>")
-        self.pieces.append(f"<{name}{_attributes(value)}>")
+            return self.pieces.append(f"<{name}>{_text(name, value)}</{name}>")
+        start, attributes = len(self.pieces), {}
+        self.pieces.append(f"<{name}>")
         for key, item in value.items():
             if key == "#text":
                 self.pieces.append("" if item is None else _escaped(_text(key, item)))
             elif key[:1] != "@":
                 for each in item if isinstance(item, list) else (item,):
                     self.element(key, each, depth + 1)
+            elif item is not None:
+                attributes[key[1:]] = _text(key, item)
+        if attributes:
+            self.pieces[start] = f"<{name}{_attributes(attributes)}>"
         return self.pieces.append(f"</{name}>")
 
 
-def _attributes(fields: dict[str, Any]) -> str:
-    named = {key[1:]: _text(key, item) for key, item in fields.items() if key[:1] == "@" and item is not None}
-    if not named:
-        return ""
+def _attributes(named: dict[str, str]) -> str:
     if "xsi:nil" in named or "xsi:type" in named:
         named = {"xmlns:xsi": _XSI} | named
     return "".join([f" {_name(name)}={quoteattr(text)}" for name, text in named.items()])
