@@ -38,6 +38,7 @@ lint: install check-stubs
 	$(BIN)/mypy
 	cd clients/python && $(abspath $(BIN))/mypy && $(abspath $(BIN))/mypy --platform win32 --exclude /testing/
 	$(BIN)/lint-imports
+	$(BIN)/python -m tests.typescript.checks
 	"$$($(BIN)/python -c 'import asyncio, agentreach.testing.programs as p; print(asyncio.run(p.find("buf")))')" lint proto
 
 # Stubs from later generators refuse older runtimes, and make some newer ones warn. These load on all of them.
