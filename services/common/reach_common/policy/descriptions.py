@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from typing import Any
+from urllib.parse import urljoin
 
 from pydantic import ValidationError
 from yarl import URL
@@ -81,7 +82,7 @@ def _complete_endpoint(agent: AgentDesc) -> None:
     if agent.health_check:
         if agent.protocol != "reach" and "://" not in agent.health_check:
             _check("health_check", URL, agent.health_check)
-            agent.health_check = str(URL(agent.endpoint).origin().join(URL(agent.health_check)))
+            agent.health_check = urljoin(str(URL(agent.endpoint).origin()), agent.health_check)
         _check("health_check", names.check_url, agent.health_check)
 
 
