@@ -11,7 +11,6 @@ from pydantic import BaseModel
 
 from agentreach import Rejected
 from tests.gateway.chat import FrontEnd, openai_client, refused, user
-from tests.gateway.test_entrance import own_gateway
 from tests.waiting import eventually
 
 IMAGE = {"type": "image_url", "image_url": {"url": "data:image/png;base64,AA=="}}
@@ -191,6 +190,7 @@ async def test_auto_follows_the_conversation(stack, agents, name):
         await refused(404, "UNMATCHED", chat.say("hmm"))
         said = ("the weather forecast for the city of Oslo", "ok, thx", "book train tickets", "yes")
         assert [await chat.say(each) for each in said] == ["weather", "weather", "trains", "trains"]
+        assert chat.last.model == f"{name}-trains"
 
 
 async def test_policy_holds_as_for_any_caller(agents, policy, client, name):
@@ -262,6 +262,12 @@ async def test_a_reader_that_leaves_stops_the_agent(agents, client, name):
     await eventually(lambda: agent.cancelled)
 
 
+async def test_a_request_over_the_limit_is_refused(agents, client, name):
+    await agents.serve(shout)
+    for mebibytes in (17, 25):
+        await refused(413, "TOO_LARGE", FrontEnd(client, name).say("x" * (mebibytes << 20)))
+
+
 @pytest.mark.parametrize(
     "prompt",
     [
@@ -293,11 +299,3 @@ async def test_a_request_for_a_title_is_no_second_write(agents, client, name, pr
 async def test_a_malformed_request_names_its_field(client, body, param):
     error = await refused(400, "INVALID", client.post("/chat/completions", content=body, cast_to=object))
     assert error.param == param
-
-
-async def test_it_serves_behind_a_prefix(stack, agents, name):
-    await agents.serve(shout)
-    async with own_gateway(stack, f"own-{name}", "/v1/edge") as (url, _):
-        for base in (url, url.removesuffix("/v1/edge")):
-            async with openai_client(base, stack.token) as client:
-                assert await FrontEnd(client, name).say("a") == "A"

@@ -116,6 +116,15 @@ async def test_a_write_that_failed_is_not_retried(agents, retrying):
     assert len(agent.hits) == 1
 
 
+async def test_a_rate_limit_says_when_to_come_back(agents, policy, client, name):
+    agent = await agents.http()
+    await policy(rate_limit={"rate": 0.01, "burst": 1})
+    await FrontEnd(client, name).say("a")
+    error = await refused(429, "RATE_LIMITED", FrontEnd(client, name, stream=True).say("a"))
+    assert (error.type, len(agent.hits)) == ("rate_limit_error", 1)
+    assert int(error.response.headers["Retry-After"]) > 1
+
+
 async def test_a_write_that_did_not_run_is_retried(agents, policy, retrying):
     agent = await agents.http(429, "echo")
     await policy(retry={"max_retries": 0})
@@ -144,7 +153,7 @@ async def test_a_write_whose_client_times_out_and_gives_up_runs_once_and_is_stop
     agent = await agents.sdk("hold")
     await client.models.retrieve(name)
     with pytest.raises(openai.APITimeoutError):
-        await FrontEnd(client.with_options(max_retries=1, timeout=1), name).say("pay 5")
+        await FrontEnd(client.with_options(max_retries=1, timeout=0.5), name).say("pay 5")
     await eventually(lambda: agent.cancelled)
     assert len(agent.hits) == 1
 

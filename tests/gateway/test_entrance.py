@@ -6,6 +6,7 @@ import aiohttp
 import pytest
 
 from agentreach.testing.ports import free_port
+from tests.gateway.chat import openai_client
 from tests.gateway.clients import a2a_client, mcp_client, reply, send
 from tests.waiting import eventually
 
@@ -63,6 +64,9 @@ async def test_behind_a_prefix_with_few_clients_it_serves_and_then_drains(stack,
         for version in ("1.0", "0.3"):
             async with a2a_client(url, stack.token, name, version) as client:
                 assert reply(await send(client, version)) == [version]
+        for base in (url, url.removesuffix("/edge/reach")):
+            async with openai_client(base, stack.token) as client:
+                assert (await client.models.retrieve(name)).id == name
 
         async with mcp_client(url, stack.token) as client:
             await client.list_tools()

@@ -1,10 +1,12 @@
 """OpenAI's chat completions, as far as the gateway and the `openai` adapter must read them alike."""
 
 import zlib
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
 from msgspec import Raw
+
+from agentreach.wire import payloads
 
 # The gateway accepts this type, and then gets a server's completion or chunks as they came. They are JSON, but the
 # label does not say so, and so nobody parses them on the way.
@@ -15,12 +17,14 @@ EVENT_STREAM = "text/event-stream"
 DONE = b"[DONE]"
 
 _NULL, _EMPTY = Raw(b"null"), Raw(b'""')
+_MAX_CHOICES = 1024
+_TOOL_CALL_BYTES = 256
 _WHOLE = (None, "stop", "tool_calls")
 
 
 class _Part(msgspec.Struct):
     type: str
-    text: str = ""
+    text: str | None = None
 
 
 class Message(msgspec.Struct):
@@ -51,6 +55,18 @@ class _ToolCallDelta(msgspec.Struct):
     function: _Function | None = None
 
 
+class _StreamedCall(msgspec.Struct):
+    id: str = ""
+    name: str = ""
+    arguments: list[str] = msgspec.field(default_factory=list)
+
+    def whole(self) -> dict[str, Any]:
+        if not self.name:
+            raise ValueError("it streams a call to a tool that is no function")
+        function = {"name": self.name, "arguments": "".join(self.arguments)}
+        return {"id": self.id, "type": "function", "function": function}
+
+
 class _Said(msgspec.Struct):
     content: Raw = _NULL
     refusal: str | None = None
@@ -58,7 +74,7 @@ class _Said(msgspec.Struct):
 
 
 class _Choice(msgspec.Struct):
-    index: int | None = None
+    index: Annotated[int, msgspec.Meta(ge=0, lt=_MAX_CHOICES)] | None = None
     message: _Said | None = None
     delta: _Said | None = None
     finish_reason: str | None = None
@@ -85,8 +101,10 @@ class Reading:
     def __init__(self) -> None:
         self.usage: Raw | None = None
         self._finish_reason: str | None = None
-        self._refusal = ""
-        self._tool_calls: dict[object, Any] = {}
+        self._refusal: list[str] = []
+        self._tool_calls: list[Any] = []
+        self._streamed_calls: dict[object, _StreamedCall] = {}
+        self._kept = 0
 
     def text(self, completion: Completion) -> Raw | None:
         """The text that it adds, as a JSON string. All else is kept for `rest`."""
@@ -102,9 +120,11 @@ class Reading:
             return None
         if any(part.type != "text" for part in _parts_in(said.content)):
             raise ValueError("its content has parts that are not text")
-        self._refusal += said.refusal or ""
+        if said.refusal:
+            self._refusal.append(said.refusal)
+            self._count(len(said.refusal))
         if choice.delta is None:
-            self._tool_calls = dict(enumerate(said.tool_calls or ()))
+            self._tool_calls = said.tool_calls or []
         elif said.tool_calls:
             for delta in msgspec.convert(said.tool_calls, list[_ToolCallDelta]):
                 self._extend_tool_call(delta)
@@ -113,23 +133,28 @@ class Reading:
     def rest(self) -> dict[str, Any]:
         """What a reply has beside its text. For one that is plain and whole, that is nothing."""
         rest = {
-            "tool_calls": list(self._tool_calls.values()),
-            "refusal": self._refusal,
+            "tool_calls": self._tool_calls or [each.whole() for each in self._streamed_calls.values()],
+            "refusal": "".join(self._refusal),
             "finish_reason": None if self._finish_reason in _WHOLE else self._finish_reason,
         }
         return {name: value for name, value in rest.items() if value}
 
     def _extend_tool_call(self, delta: _ToolCallDelta) -> None:
-        key = delta.index if delta.index is not None else delta.id or next(reversed(self._tool_calls), 0)
-        call = self._tool_calls.setdefault(
-            key, {"id": "", "type": "function", "function": {"name": "", "arguments": ""}}
-        )
-        if delta.function is None and not call["function"]["name"]:
-            raise ValueError("it streams a call to a tool that is no function")
-        function = delta.function or _Function()
-        call["id"] = delta.id or call["id"]
-        call["function"]["name"] = function.name or call["function"]["name"]
-        call["function"]["arguments"] += function.arguments or ""
+        calls, function = self._streamed_calls, delta.function or _Function()
+        key = delta.index if delta.index is not None else delta.id or next(reversed(calls), 0)
+        if key not in calls:
+            calls[key] = _StreamedCall()
+            self._count(_TOOL_CALL_BYTES)
+        call = calls[key]
+        call.id, call.name = delta.id or call.id, function.name or call.name
+        if function.arguments:
+            call.arguments.append(function.arguments)
+        self._count(sum(len(each or "") for each in (delta.id, function.name, function.arguments)))
+
+    def _count(self, size: int) -> None:
+        self._kept += size
+        if self._kept > payloads.MAX_PAYLOAD:
+            raise payloads.too_large("the last chunk of the reply")
 
 
 def last_user_message(messages: list[Message]) -> int | None:
@@ -151,4 +176,4 @@ def _parts_in(content: Raw) -> list[_Part]:
 def _text_in(content: Raw) -> Raw:
     if memoryview(content)[0] == ord('"'):
         return content
-    return Raw(msgspec.json.encode("\n".join(part.text for part in _parts_in(content) if part.type == "text")))
+    return Raw(msgspec.json.encode("\n".join(part.text or "" for part in _parts_in(content) if part.type == "text")))

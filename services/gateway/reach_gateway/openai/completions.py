@@ -22,15 +22,17 @@ class Completion:
     """Its methods only collect. `flush` sends what a stream has so far, and `finish` the rest."""
 
     def __init__(self, line: Line, chat: Chat) -> None:
+        self.model = chat.model
         self.headers: dict[str, str] = {}
         self._line, self._chat = line, chat
         self._id, self._created = f"chatcmpl-{secrets.token_hex(12)}", int(time())
-        # Events for a stream, and otherwise the text.
+        # A stream keeps only the events that are not sent yet.
         self._events: list[bytes] = []
         self._texts: list[str] = []
+        self._tool_calls: list[Any] = []
+        self._tool_call_count = 0
         self._verbatim: bytes | None = None
         self._rest: dict[str, Any] = {}
-        self._tool_calls: list[Any] = []
         self._has_role = self._has_text = self._needs_break = False
 
     def add(self, value: Any, content_type: str) -> None:
@@ -85,13 +87,21 @@ class Completion:
         }
         others = {name: value for name, value in reply.items() if name not in known and value is not None}
         self._write(known.pop("text", ""))
-        if all(isinstance(call, dict) and "type" in call for call in known.get("tool_calls", ())):
-            self._tool_calls += known.pop("tool_calls", ())
-        else:
-            others["tool_calls"] = known.pop("tool_calls")
+        calls = known.pop("tool_calls", [])
+        if not all(isinstance(call, dict) and "type" in call for call in calls):
+            others["tool_calls"] = calls
+        elif calls:
+            self._call_tools(calls)
         self._rest |= known
         if others:
             self.paragraph(exact_json.dumps(others).decode())
+
+    def _call_tools(self, calls: list[dict[str, Any]]) -> None:
+        first, self._tool_call_count = self._tool_call_count, self._tool_call_count + len(calls)
+        if self._chat.stream:
+            self._delta({"tool_calls": [call | {"index": index} for index, call in enumerate(calls, first)]})
+        else:
+            self._tool_calls += calls
 
     def _write(self, text: str) -> None:
         if text:
@@ -111,8 +121,6 @@ class Completion:
         return self._document("chat.completion", [choice], **usage)
 
     def _end_stream(self) -> None:
-        if self._tool_calls:
-            self._delta({"tool_calls": [call | {"index": index} for index, call in enumerate(self._tool_calls)]})
         if "refusal" in self._rest:
             self._delta({"refusal": self._rest["refusal"]})
         self._delta({}, self._finish_reason())
@@ -120,7 +128,7 @@ class Completion:
             self._events.append(event(self._document("chat.completion.chunk", [], usage=self._rest["usage"])))
 
     def _finish_reason(self) -> str:
-        return str(self._rest.get("finish_reason") or ("tool_calls" if self._tool_calls else "stop"))
+        return str(self._rest.get("finish_reason") or ("tool_calls" if self._tool_call_count else "stop"))
 
     def _delta(self, delta: dict[str, Any], finish_reason: str | None = None) -> None:
         if not self._has_role:
@@ -129,7 +137,7 @@ class Completion:
         self._events.append(b"data: %b\n\n" % self._document("chat.completion.chunk", [choice]))
 
     def _document(self, kind: str, choices: list[Any], **more: Any) -> bytes:
-        document = {"id": self._id, "object": kind, "created": self._created, "model": self._chat.model}
+        document = {"id": self._id, "object": kind, "created": self._created, "model": self.model}
         # Only what an agent has given as JSON can hold a number whose digits must be kept.
-        write = exact_json.dumps if more or self._tool_calls else msgspec.json.encode
+        write = exact_json.dumps if more or self._tool_call_count else msgspec.json.encode
         return write(document | {"choices": choices, **more})

@@ -41,6 +41,7 @@ class Turn:
             self._capability = await models.matching(caller, chat)
         entry = await models.named(caller, self._capability)
         self._capability, is_write = entry.capability.id, not entry.capability.idempotent
+        self._completion.model = self._capability
         if may_have_run and is_write and not self._options.get("idempotency_key"):
             cure = "To make retries safe, send an Idempotency-Key"
             raise ReachError("OUTCOME_UNKNOWN", f"this is a retry of a write whose first try may have run. {cure}")
@@ -177,6 +178,6 @@ def _add_as_text(completion: Completion, verbatim: list[bytes]) -> None:
         for each in verbatim:
             if text := reading.text(chat_completions.read_completion(each)):
                 completion.add(chat_completions.read_text(text), payloads.JSON)
+        completion.add({"text": "", **reading.rest()}, payloads.JSON)
     except ValueError as error:
         raise BadField("stream", f"set `stream` as in the request that was approved, since {error}") from None
-    completion.add({"text": "", **reading.rest()}, payloads.JSON)

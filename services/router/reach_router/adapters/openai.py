@@ -40,9 +40,7 @@ class _Completion(Exchange):
         self._verbatim = self._is_openai_client and not self.envelope.meta.reply_is_read
 
     async def exchange(self) -> tuple[bytes, str] | Failure | None:
-        self._started = False
-        body = await formats.convert(self._write, self.attempt.payload, self.envelope.content_type)
-        request = HttpRequest("POST", self._adapter.url, _HEADERS, body)
+        request = HttpRequest("POST", self._adapter.url, _HEADERS, self._body())
         try:
             async with http_client.send(self, self._adapter.context, request) as reply:
                 if reply.media_type == chat.EVENT_STREAM:
@@ -53,12 +51,12 @@ class _Completion(Exchange):
         except (ValueError, RecursionError) as error:
             return Failure(Fault.FAILED, f"answered with a chat completion that cannot be read: {error}")
 
-    def _write(self, payload: bytes, content_type: str) -> bytes:
+    def _body(self) -> bytes:
         capability = self.envelope.header.target_capability
         options = self._adapter.capabilities[capability]
         return openai_requests.write(
-            payload,
-            content_type,
+            self.attempt.payload,
+            self.envelope.content_type,
             model=options.model or capability,
             stream=self._wants_chunks or (options.stream and not self._is_openai_client),
             accept=self._accept,
@@ -66,7 +64,7 @@ class _Completion(Exchange):
         )
 
     async def _read(self, reply: Reply) -> tuple[bytes, str]:
-        body, _ = await formats.convert(formats.JSON.read, await reply.body(), reply.content_type)
+        body, _ = await reply.read(formats.JSON)
         completion = _checked(body, reply)
         if not (completion.choices and completion.choices[0].message):
             raise ValueError("it has no message")
