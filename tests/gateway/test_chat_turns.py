@@ -118,7 +118,7 @@ async def test_a_write_that_failed_is_not_retried(agents, retrying):
 
 async def test_a_rate_limit_says_when_to_come_back(agents, policy, client, name):
     agent = await agents.http()
-    await policy(rate_limit={"rate": 0.01, "burst": 1})
+    await policy(rate_limit={"per_minute": 1})
     await FrontEnd(client, name).say("a")
     error = await refused(429, "RATE_LIMITED", FrontEnd(client, name, stream=True).say("a"))
     assert (error.type, len(agent.hits)) == ("rate_limit_error", 1)
