@@ -5,6 +5,7 @@ import contextlib
 
 import fastmcp
 import mcp_types
+import openai
 import pytest
 from agents.mcp import MCPServerStreamableHttp
 from langchain.mcp import MCPAdapter
@@ -46,6 +47,20 @@ async def test_a_served_agent_is_an_mcp_tool_and_an_a2a_agent(framework, serve, 
     async with clients.a2a_client(gateway, token, f"{name}-asks") as a2a:
         assert clients.state(task := await clients.send(a2a, "Wave")) == "INPUT_REQUIRED"
         assert "".join(clients.reply(await clients.send(a2a, "yes", taskId=task.id))) == '["waved twice"]'
+
+
+async def test_a_chat_client_gives_a_served_agent_its_history_and_answers_it(framework, serve, stack, name):
+    await serve(framework, framework.agent(recite, system="Rules"))
+    await serve(framework, framework.agent(calling(("wave", {})), guarded=wave), f"{name}-asks")
+    async with openai.AsyncOpenAI(base_url=f"{stack.gateways[0]}/v1", api_key=stack.token) as client:
+
+        async def chat(model, *texts):
+            messages = [{"role": ("user", "assistant")[n % 2], "content": text} for n, text in enumerate(texts)]
+            return (await client.chat.completions.create(model=model, messages=messages)).choices[0].message.content
+
+        assert await chat(name, "one", "hello", "two") == "Rules one · two"
+        assert (question := await chat(f"{name}-asks", "Wave")).startswith("May I run wave({})?")
+        assert await chat(f"{name}-asks", "Wave", question, "yes") == '["waved twice"]'
 
 
 async def test_other_streams_of_strings_stay_apart(agents, stack, name):
