@@ -54,6 +54,17 @@ _HEAVY = {
 _numbers = itertools.count(1)
 
 
+async def _stop_quickly(stack, in_order=Stack._stop_in_order):
+    """Services whose folder goes with them, logs and all, are left to be killed. Draining them takes a second."""
+    if stack._temporary is None:
+        return await in_order(stack)
+    added = (process for process in stack.processes.values() if "REACH_CONTEXT" in process.environment)
+    return await asyncio.gather(*(process.stop() for process in added))
+
+
+Stack._stop_in_order = _stop_quickly
+
+
 def pytest_configure(config):
     config.option.loadscopereorder = False  # xdist would undo the order that is made below.
 
