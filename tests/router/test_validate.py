@@ -30,7 +30,7 @@ async def system(stack, name):
         (b'{"lines": [{"sku": "A"}, {"sku": 7}]}', "lines.1.sku"),
         (b'{"lines": [{}]}', 'lines.0: "sku" is a required property'),
         (b'{"amount": 500.00000000000000001}', "amount"),
-        (b"", "payload"),
+        (b"[]", "payload"),
         (b"{", "not valid JSON"),
     ],
 )
@@ -41,6 +41,15 @@ async def test_a_misfit_names_its_field(system, reach, name, payload, naming):
     await fails("INVALID", reach.call(name, b"{}"), "takes JSON")
     assert not server.hits
     assert (await reach.call(name, {"amount": 500, "lines": [{"sku": "A"}]})).payload["amount"] == 500
+
+
+@pytest.mark.parametrize("nothing", [b"", b"null"])
+async def test_no_payload_counts_as_an_empty_object(system, reach, name, nothing):
+    server = await system(SCHEMA | {"required": ["amount"]})
+    await fails("INVALID", reach.call(name, nothing, content_type="application/json"), '"amount" is a required')
+    await system(SCHEMA)
+    await reach.call(name, nothing, content_type="application/json")
+    assert [hit.body for hit in server.hits] == [b"{}"]
 
 
 async def test_the_mapped_payload_is_what_must_fit(system, reach, name):
