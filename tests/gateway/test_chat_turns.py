@@ -86,15 +86,17 @@ async def test_an_approved_result_is_collected_and_the_chat_goes_on(stack, agent
     assert task_in(await chat.say("order 8")) != task_in(first)
 
 
-async def test_a_request_can_be_withdrawn(stack, agents, client, http, name):
-    agent = await agents.sdk()
+async def test_a_request_can_be_withdrawn_and_says_whether_it_ran(stack, agents, client, http, name):
+    agent = await agents.sdk("hold")
     await require_approval(stack, name)
     chat = FrontEnd(client, name)
     task = task_in(await chat.say("order 7"))
-    assert "ended with CANCELLED" in await chat.say("Cancel.")
+    assert re.search("ended with CANCELLED.*It did not run", await chat.say("Cancel."), re.DOTALL)
     assert task not in await (await http.get("/v1/approvals")).text()
-    assert task_in(await chat.say("order 8")) != task
-    assert not agent.hits
+    await decide(stack, http, task_in(await chat.say("order 8")))
+    await eventually(lambda: agent.running)
+    assert "may have acted" in await chat.say("cancel")
+    assert len(agent.hits) == 1
 
 
 @pytest.fixture

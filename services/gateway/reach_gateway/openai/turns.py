@@ -4,6 +4,7 @@ import asyncio
 
 from agentreach import ApprovalPending, CallOptions, InputRequired, Progress, ReachError, Reply
 from agentreach.client.calls import Call
+from agentreach.v1.frame_pb2 import RAN_NO
 from agentreach.v1.reach_pb2 import CatalogEntry
 from agentreach.v1.tasks_pb2 import CancelTaskRequest, GetTaskRequest, Task
 from agentreach.wire import exact_json, payloads
@@ -152,7 +153,8 @@ class Turn:
             return self._wait_for(task_id, f"task {task_id} waits for {task.note or 'its run to end'}")
         outcome = outcome_of(task.end, task.end.payload)
         if isinstance(outcome, ReachError) and not isinstance(outcome, InputRequired):
-            return completion.paragraph(f"The earlier request ended with {outcome}\n\n{_NOT_PASSED_ON}")
+            fate = "It did not run." if task.end.ran == RAN_NO else "The agent may have acted on it."
+            return completion.paragraph(f"The earlier request ended with {outcome}\n\n{fate} {_NOT_PASSED_ON}")
         if isinstance(outcome, Reply):
             self._note(outcome)
         self._show_result(task)
