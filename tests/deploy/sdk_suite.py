@@ -25,6 +25,6 @@ async def passes(environment, files):
     (pins := environment / "pins.txt").write_text(await run(UV, "pip", "freeze", "--python", python))
     await install(environment, "--constraints", pins, *_TOOLS.split())
     path = f"{UV.parent}{os.pathsep}{os.environ['PATH']}"
-    pytest = (python, "-m", "pytest", "--quiet", "--tb=short", "-p", "no:cacheprovider")
+    pytest = (python, "-m", "pytest", "--quiet", "--tb=short", "-pno:cacheprovider", "-ptests.deploy.without_forks")
     # gRPC hangs at exit if a failed test has left a server running.
     await run("timeout", "--signal=KILL", 240, *pytest, *files, cwd=ROOT, PATH=path)
