@@ -92,7 +92,9 @@ class Control(BlockingClient):
     ) -> admin.ApplyPolicyResponse:
         document = exact_json.formatted(policy, ensure_ascii=True)
         request = admin.ApplyPolicyRequest(document=document, dry_run=dry_run, prune=prune)
-        return cast(admin.ApplyPolicyResponse, self._call(AdminStub, "ApplyPolicy", request))
+        # Checking the policy of a large import takes seconds.
+        timeout = _TIMEOUT_SECONDS * (1 + len(document) / 500_000)
+        return cast(admin.ApplyPolicyResponse, self._call(AdminStub, "ApplyPolicy", request, timeout))
 
     def policy(self, revision: int = 0) -> tuple[int, dict[str, Any]]:
         """A revision, by default the live one, and its document."""

@@ -1,5 +1,6 @@
 """Applies policy: each revision is immutable, stored in chunks, and goes live by one swap of its head."""
 
+import asyncio
 import secrets
 import time
 from collections.abc import Awaitable, Callable, Iterator
@@ -55,8 +56,7 @@ class Policies:
         if request.ByteSize() > MAX_POLICY_BYTES:
             raise _too_large()
         try:
-            given = _validated(capability_json.as_value(request.document))
-            named = _keyed(given.document())
+            given, named = await asyncio.to_thread(_read, request.document)
         except (ValueError, RecursionError) as error:
             raise ReachError("INVALID", f"the policy is not valid JSON: {error}") from None
         # Only what is applied now: a rule that is newer than another entry must not block every change.
@@ -151,12 +151,12 @@ class Policies:
             repairs = tenant in self._cluster.damaged
             newest = max(each.revision for each in (live, *(await self._heads(tenant) if repairs else ())))
             head = PolicyHead(revision=newest + 1, previous=live.revision, author=author.name)
-            after = _validated(_listed(await edit(_keyed(before.document()), head)), whole=True)
-            changes = _diff(_keyed(before.document()), _keyed(after.document()))
+            edited = await edit(_keyed(await asyncio.to_thread(before.document)), head)
+            after, changes, stored = await asyncio.to_thread(_revised, before, edited)
             response.CopyFrom(ApplyPolicyResponse(revision=live.revision, changes=changes))
             if dry_run or not (changes or repairs):
                 return list(unused)
-            await self._store_chunks(tenant, head, schema.to_stored(after))
+            await self._store_chunks(tenant, head, stored)
             response.revision = head.revision
             head.applied_at = max(time.time(), (self._cluster.policy_order(tenant) + 1) / 1000)
             head.summary += _summary(changes)
@@ -208,6 +208,22 @@ class Policies:
             places = (f"{keys.policy_chunks(tenant, head.chunks_id, root)}{head.chunks}" for root in _ROOTS)
             await self._etcd.commit(*(etcd.put(place, chunk) for place in places))
             head.chunks += 1
+
+
+def _read(text: str) -> tuple[Policy, Document]:
+    """This and `_revised` run in a thread: a large import takes seconds, for which heartbeats cannot wait."""
+    given = _validated(capability_json.as_value(text))
+    return given, _keyed(given.document())
+
+
+def _revised(before: Policy, edited: Document) -> tuple[Policy, list[PolicyChange], bytes]:
+    after = _validated(_listed(edited), whole=True)
+    old, new = _keyed(before.document()), _keyed(after.document())
+    earlier = {system.name: system for system in before.systems}
+    for system in after.systems:
+        if earlier.get(system.name) is system:
+            del old["systems"][system.name], new["systems"][system.name]
+    return after, _diff(old, new), schema.to_stored(after)
 
 
 def _urls(given: Policy) -> Iterator[tuple[str, str]]:

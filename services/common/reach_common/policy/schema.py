@@ -1,7 +1,6 @@
 """The schema of policy, and its stored form."""
 
 import contextlib
-import json
 import math
 from functools import cached_property
 from typing import Annotated, Any, Literal, Self
@@ -12,7 +11,7 @@ from pydantic_core import ValidationError
 from agentreach.wire import exact_json
 from reach_common.names import check_name, check_url
 from reach_common.policy import durations, protocols
-from reach_common.policy.sections import Count, Expression, Name, Number, Seconds, Section, mistake_at
+from reach_common.policy.sections import Count, Expression, Name, Number, Seconds, Section, loads, mistake_at
 from reach_common.policy.systems import ListedSystem, Overlay, System
 from reach_common.wire import capability_json
 
@@ -320,8 +319,9 @@ class Policy(Section):
 
     def document(self) -> dict[str, Any]:
         """As its authors wrote it, without defaults."""
-        text = exact_json.dumps(self, self.__pydantic_serializer__.to_json, exclude_unset=True)
-        document: dict[str, Any] = _loads(text)
+        document = self.as_written(exclude={"systems"})
+        if "systems" in self.model_fields_set:
+            document["systems"] = [dict(system.document) for system in self.systems]
         return document
 
 
@@ -330,7 +330,7 @@ def to_stored(policy: Policy) -> bytes:
 
 
 def from_stored(stored: bytes) -> Policy:
-    record = _loads(stored)
+    record = loads(stored)
     if record["format"] != FORMAT:
         raise ValueError(f"the policy is stored in format {record['format']}; this release reads {FORMAT}")
     with contextlib.suppress(ValidationError):
@@ -340,8 +340,3 @@ def from_stored(stored: bytes) -> Policy:
         for capability in system.get("capabilities", ()):
             capability_json.mend_aloud(capability["id"], capability.get("input_schema") or {})
     return Policy.model_validate(record["policy"])
-
-
-def _loads(text: bytes) -> Any:
-    """A stored policy is one level deeper than what was applied, so this parser must have the higher limit."""
-    return json.loads(text, parse_float=exact_json.ExactFloat)

@@ -1,11 +1,13 @@
 """What the parts of policy are built from."""
 
-from typing import Annotated
+import json
+from typing import Annotated, Any
 
 import jmespath
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PlainSerializer, ValidationError
 from pydantic_core import PydanticCustomError
 
+from agentreach.wire import exact_json
 from reach_common.names import check_name
 
 
@@ -35,7 +37,16 @@ def mistake_at(place: tuple[str | int, ...], problem: str) -> ValidationError:
     return ValidationError.from_exception_data("policy", [{"type": kind, "loc": place, "input": None}])
 
 
+def loads(text: bytes) -> Any:
+    """A stored policy is one level deeper than what was applied, so this parser must have the higher limit."""
+    return json.loads(text, parse_float=exact_json.ExactFloat)
+
+
 class Section(BaseModel):
     model_config = ConfigDict(
         extra="forbid", frozen=True, strict=True, allow_inf_nan=False, use_attribute_docstrings=True
     )
+
+    def as_written(self, exclude: set[str] | None = None) -> dict[str, Any]:
+        write = self.__pydantic_serializer__.to_json
+        return dict(loads(exact_json.dumps(self, write, exclude_unset=True, exclude=exclude)))

@@ -176,6 +176,11 @@ class System(Overrides):
         descriptions.complete_system(agent)
         return agent
 
+    @cached_property
+    def document(self) -> dict[str, Any]:
+        """Shared too."""
+        return self.as_written()
+
     def record(self, tenant: str, applied_at: float) -> InstanceRecord:
         """The same on every router. Its id is none that a registration could get."""
         instance_id = hashlib.sha256(f"{tenant}\n{self.name}".encode()).hexdigest()[:16]

@@ -1,7 +1,8 @@
 """The watch cache's tokens, policies, rollouts and service records, decoded."""
 
 import asyncio
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Mapping
 
 from agentreach.errors import ReachError
 from agentreach.v1.admin_pb2 import Token
@@ -12,6 +13,7 @@ from reach_common.identity.principals import Principal, digest
 from reach_common.policy import schema
 from reach_common.policy.schema import Policy
 from reach_common.store import keys, records
+from reach_common.store.etcd import Entry
 from reach_common.store.watch_cache import Changes, WatchCache
 
 _NO_POLICY = Policy()
@@ -40,6 +42,7 @@ class ClusterState:
         self.policy_listeners: list[Callable[[str], None]] = []
         self.rollout_listeners: list[Callable[[str, str], None]] = []
         etcd_cache.listeners.append(self._apply)
+        etcd_cache.prepare = self._read_ahead
 
     def policy(self, tenant: str) -> Policy:
         return self.policies.get(tenant, _NO_POLICY)
@@ -82,6 +85,21 @@ class ClusterState:
                 raise ReachError("UNAUTHENTICATED", self.keyring.why_not(key))
         return bearers[key]
 
+    async def _read_ahead(self, changes: Mapping[str, Entry | None]) -> list[Policy]:
+        """Reads a large policy in a thread while calls go on. For as long as it is held, reading it again is quick."""
+        policies = []
+        for key, entry in changes.items():
+            if entry and key.startswith(keys.POLICY) and key == keys.policy_head(tenant := keys.tenant_of(key)):
+                # Applying it reports what is wrong.
+                with contextlib.suppress(Exception):
+                    if (head := PolicyHead.FromString(entry.value)).chunks > 1:
+                        policies.append(await asyncio.to_thread(schema.from_stored, self._stored_policy(tenant, head)))
+        return policies
+
+    def _stored_policy(self, tenant: str, head: PolicyHead) -> bytes:
+        prefix = keys.policy_chunks(tenant, head.chunks_id)
+        return b"".join(self.etcd_cache.durable[f"{prefix}{index}"] for index in range(head.chunks))
+
     def _apply(self, changes: Changes) -> None:
         for key, value in changes.items():
             try:
@@ -120,9 +138,7 @@ class ClusterState:
         if tenant not in self.policies:
             self.unreadable.add(tenant)
         head = PolicyHead.FromString(value)
-        prefix = keys.policy_chunks(tenant, head.chunks_id)
-        stored = b"".join(self.etcd_cache.durable[f"{prefix}{index}"] for index in range(head.chunks))
-        self.policies[tenant] = schema.from_stored(stored) if head.chunks else _NO_POLICY
+        self.policies[tenant] = schema.from_stored(self._stored_policy(tenant, head)) if head.chunks else _NO_POLICY
         self.policy_revisions[tenant] = head.revision
         self.damaged.discard(tenant)
         self.unreadable.discard(tenant)

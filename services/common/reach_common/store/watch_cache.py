@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from time import monotonic
 
 from agentreach.errors import ReachError
@@ -34,6 +34,8 @@ class WatchCache:
         self.stored: dict[str, Entry] = {}
         self.durable: dict[str, bytes] = {}
         self.listeners: list[Callable[[Changes], None]] = []
+        # Does slow work for a batch before the listeners get it. What it gives is held until they have.
+        self.prepare: Callable[[Mapping[str, Entry | None]], Awaitable[object]] | None = None
         self.loaded = asyncio.Event()
         self.revision = 0
         self.connected = False
@@ -71,7 +73,9 @@ class WatchCache:
                 async for changes, revision in self.etcd.watch(keys.LIVE, self.revision):
                     self._heard()
                     if changes:
+                        prepared = await self.prepare(changes) if self.prepare else None
                         self._apply(changes, revision)
+                        del prepared
             except ReachError as error:
                 self.stalls += self.connected and monotonic() - self.heard_at > _GAP_SECONDS
                 self.connected = False

@@ -58,6 +58,7 @@ def check_endpoint(protocol: str, endpoint: str) -> None:
         names.check_address(endpoint)
 
 
+@functools.lru_cache(64)
 def options_of(protocol: str) -> type[Section] | None:
     """The schema of a capability's options. A third party's adapter checks its own."""
     module = f"{__name__}.{_transport(protocol)}"
