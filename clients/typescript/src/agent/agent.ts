@@ -134,7 +134,7 @@ export class Agent {
       port.isDraining = true;
       await sleep((await registration.drain()) ? GRACE_MS : UNANNOUNCED_GRACE_MS);
       port.stopListening();
-      await Promise.race([deliveries.finished(), sleep(drainSeconds * 1000, undefined, { ref: false })]);
+      await deliveries.finish(drainSeconds);
       await registration.remove();
     } finally {
       port.close();

@@ -1,6 +1,7 @@
 /** Runs a handler for each request of a router. */
 
 import type { IncomingMessage, ServerResponse } from "node:http";
+import { setTimeout as sleep } from "node:timers/promises";
 import { types } from "node:util";
 import type { Client } from "../client/client.js";
 import { decode, read } from "../wire/bodies.js";
@@ -17,7 +18,7 @@ export class Deliveries {
   readonly #handlers: ReadonlyMap<string, Handler>;
   readonly #client: Client;
   readonly #log: Log;
-  readonly #running = new Map<HandlerContext, Promise<unknown>>();
+  #running = 0;
 
   constructor(handlers: ReadonlyMap<string, Handler>, client: Client, log: Log) {
     this.#handlers = handlers;
@@ -35,15 +36,14 @@ export class Deliveries {
       }),
     );
     const handled = ctx.inside(() => this.#run(request, ctx, answer)).catch((error) => this.#fail(ctx, answer, error));
-    this.#running.set(
-      ctx,
-      Promise.all([handled, closed]).finally(() => this.#running.delete(ctx)),
-    );
+    this.#running++;
+    void Promise.all([handled, closed]).finally(() => this.#running--);
   }
 
-  /** Until every handler has ended, and its answer has left. */
-  async finished(): Promise<void> {
-    while (this.#running.size) await Promise.all(this.#running.values());
+  /** Waits up to `seconds` until every handler has ended, and its answer has left. */
+  async finish(seconds: number): Promise<void> {
+    const giveUpAt = performance.now() + seconds * 1000;
+    while (this.#running && performance.now() < giveUpAt) await sleep(10);
   }
 
   async #run(request: IncomingMessage, ctx: HandlerContext, answer: Answer): Promise<void> {
