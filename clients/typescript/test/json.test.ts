@@ -6,6 +6,8 @@ test("a number keeps its digits", () => {
   const exact = [
     "1.000000000000000001",
     "1e400",
+    "0.00123456789012345678",
+    `0.${"0".repeat(400)}1`,
     "-1E-400",
     "123456789.123456789",
     "12345678.1234567891",
@@ -39,6 +41,7 @@ test("what JSON cannot carry is refused by name", () => {
     [{ later: Promise.resolve() }, /later is of type Promise/],
     [{ file: Buffer.from("a") }, /file is binary/],
     [{ when: new Date("soon") }, /when is an invalid Date/],
+    [{ title: "🍵".slice(0, 1) }, /title is text with half of a character/],
     [() => 1, /it is a function/],
     [circular, /circular/],
   ];

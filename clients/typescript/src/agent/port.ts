@@ -19,6 +19,8 @@ export interface PortOptions {
 
 // Longer than a router keeps an idle connection, so that it is the router that closes it.
 const IDLE_MS = 65_000;
+// Each call in a burst opens a connection, and a router has this many calls in flight. Node's default is 511.
+const BACKLOG = 4096;
 
 export class Port {
   /** With the secret. */
@@ -54,7 +56,7 @@ export class Port {
       throw new ReachError("INVALID", `refusing to listen on ${listen} without TLS: ${cure}`);
     }
     const reachable = /^(0\.0\.0\.0|::)$/.test(host) ? await this.#ownHost() : bracketed(host);
-    await once(this.#server.listen(Number(port), host), "listening").catch((error) => {
+    await once(this.#server.listen(Number(port), host, BACKLOG), "listening").catch((error) => {
       throw new ReachError("INVALID", `cannot listen on ${listen}: ${describe(error)}`);
     });
     const bound = `${reachable}:${(this.#server.address() as AddressInfo).port}`;

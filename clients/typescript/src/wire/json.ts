@@ -4,7 +4,8 @@ import { randomUUID } from "node:crypto";
 import { describe, ReachError } from "./errors.js";
 
 const NUMBER = /^-?(0|[1-9]\d*)(\.\d+)?([eE][+-]?\d+)?$/;
-const MAYBE_INEXACT = /\d{9}[\d.]{7}|\.\d{9}|\d[eE][+-]?\d{3}/;
+// A long integer, 18 significant digits, or a large exponent. Doubles as programs print them have none of these.
+const MAYBE_INEXACT = /(?<![\d.])(?:\d{16}|[1-9][\d.]{18}|0\.0*[1-9]\d{17}|0\.0{200})|\d[eE][+-]?\d{3}/;
 // BigInt takes more than linear time. Python has the same limit.
 const MAX_INTEGER_DIGITS = 4300;
 // Such numbers pass Node's JSON as strings with this prefix, which no payload can know.
@@ -68,7 +69,7 @@ function endOfString(text: string, start: number): number {
 
 function fitsDouble(token: string): boolean {
   if (!/[.eE]/.test(token)) return Number.isSafeInteger(Number(token));
-  if (token.length <= 18 && !/[eE]/.test(token)) return true;
+  if (!MAYBE_INEXACT.test(token)) return true;
   const digits = /[1-9][\d.]*/.exec(token.split(/[eE]/)[0] ?? "")?.[0].replace(".", "") ?? "";
   const size = Math.abs(Number(token));
   return !digits || (!/[1-9]/.test(digits.slice(17)) && size > 0 && size < Number.POSITIVE_INFINITY);
@@ -90,6 +91,7 @@ function revive(value: unknown): unknown {
 /** Whether it needs no `replace`, which is several times slower. A circular value does, for a clear error. */
 function isPlain(value: unknown, depth = 0): boolean {
   if (typeof value === "number") return Number.isFinite(value);
+  if (typeof value === "string") return value.isWellFormed();
   if (typeof value !== "object") return typeof value !== "bigint";
   if (value === null) return true;
   if (depth > 100 || !(Array.isArray(value) || Object.getPrototypeOf(value) === Object.prototype)) return false;
@@ -101,6 +103,9 @@ function replace(this: Record<string, unknown>, key: string, value: unknown): un
   if (typeof given === "bigint" || given instanceof ExactNumber) return MARK + given.toString();
   const place = key ? `${key} is` : "it is";
   if (typeof value === "number" && !Number.isFinite(value)) throw new Error(`${place} ${value}`);
+  if (typeof value === "string" && !value.isWellFormed()) {
+    throw new Error(`${place} text with half of a character, as slice() can leave; mend it with toWellFormed()`);
+  }
   if (given instanceof Date && value === null) throw new Error(`${place} an invalid Date`);
   if (ArrayBuffer.isView(given)) throw new Error(`${place} binary; send it in base64, or as the whole payload`);
   if (typeof value !== "object" || value === null || Array.isArray(value)) return value;
