@@ -1,5 +1,5 @@
 import assert from "node:assert/strict";
-import { cpSync, mkdtempSync, rmSync, writeFileSync } from "node:fs";
+import { copyFileSync, mkdtempSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { after, type TestContext, test } from "node:test";
@@ -65,7 +65,7 @@ test("a client speaks mutual TLS, reads renewed files, and never falls back to p
   const front = await relay(t, createServer({ ...readPem(pem("service")), requestCert: true }), "secureConnection");
   const { ca, cert, key } = pem("client");
   const settings = { http: [`localhost:${front.port}`], token: stack.token, tls: { ca: "ca.crt", cert, key } };
-  cpSync(pem("stranger").ca, join(folder, "ca.crt"), { dereference: true });
+  copyFileSync(pem("stranger").ca, join(folder, "ca.crt"));
   const client = new Client({ context: saved("tls.json", JSON.stringify(settings)) });
   await fails("UNAVAILABLE", echo(client), "certificate");
   saved("ca.crt", String(readPem({ ca }).ca));
