@@ -186,7 +186,7 @@ def test_each_operation_gets_an_id_of_its_own_whichever_are_chosen(load):
 
 def test_each_operation_that_is_left_out_is_listed_and_stops_no_other(load):
     paths = {
-        "/good": {"get": {"responses": {"200": ref("Gone")}}, "trace": {}},
+        "/good": {"get": {"summary": "\ud83d", "responses": {"200": ref("Gone")}}, "trace": {}},
         "/broken": post(fields(a=ref("Gone"))),
         "/loop": {"put": {"parameters": [ref("Loop")]}},
         "/odd": {"get": {"parameters": [parameter("a", ["query"])]}},

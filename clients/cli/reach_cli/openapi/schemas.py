@@ -141,7 +141,7 @@ class Schemas:
 
 
 def shortened(text: str) -> str:
-    text = text.strip()
+    text = text.strip().encode(errors="replace").decode()  # JSON can hold half of a character.
     return text if len(text) <= _MAX_DESCRIPTION else f"{text[: _MAX_DESCRIPTION - 1]}…"
 
 
