@@ -89,7 +89,7 @@ test("a handler rejects, asks for a retry, or fails without showing why", async 
   const { name, logged } = await serve(t, (agent) =>
     agent.capability(agent.name, function* ([kind, isLate]: [keyof typeof errors, boolean]) {
       if (isLate) yield 1;
-      if (kind !== "busy" || !declined++) throw errors[kind];
+      if (kind !== "busy" || isLate || !declined++) throw errors[kind];
     }),
   );
   const rejected = await fails("REJECTED", reach.call(name, ["no"]), "unknown SKU");
@@ -101,7 +101,23 @@ test("a handler rejects, asks for a retry, or fails without showing why", async 
     assert.doesNotMatch(JSON.stringify([error.message, error.payload]), /hunter2/);
     assert.deepEqual(logged.pop(), [`${name} failed in trace ${error.traceId}`, errors.bug]);
   }
-  await fails("AGENT_ERROR", reach.call(name, ["no", true]), "unknown SKU");
+  assert.deepEqual((await fails("REJECTED", reach.call(name, ["no", true]))).payload, rejected.payload);
+  await fails("AGENT_ERROR", reach.call(name, ["busy", true]));
+});
+
+test("a plain handler reports progress, and its reply stays plain", async (t) => {
+  const { name } = await serve(t, (agent) =>
+    agent.capability(agent.name, { idempotent: true }, (payload, ctx) => {
+      ctx.progress("half");
+      return payload === "nested" ? ctx.call("py.reject") : payload;
+    }),
+  );
+  const reports: string[] = [];
+  const options = { onProgress: ({ message }: { message: string }) => reports.push(message) };
+  for (const payload of [{ id: 2n ** 64n }, null])
+    assert.deepEqual((await reach.call(name, payload, options)).payload, payload);
+  await fails("REJECTED", reach.call(name, "nested", options), "nested call");
+  assert.deepEqual(reports, ["half", "half", "half"]);
 });
 
 test("what an answer cannot carry fails the call, and the log says why", async (t) => {
@@ -109,12 +125,15 @@ test("what an answer cannot carry fails the call, and the log says why", async (
     () => ({ mean: Number.NaN }),
     () => Promise.reject(new Rejected("no", new Map())),
     () => Readable.from([Buffer.from("a")]),
-    (ctx: CallContext) => ctx.progress("half"),
+    (ctx: CallContext) => {
+      ctx.progress("half");
+      return Buffer.from("a");
+    },
   ];
   const { name, logged } = await serve(t, (agent) =>
     agent.capability(agent.name, (n: number, ctx) => handlers[n]?.(ctx)),
   );
-  for (const [n, cause] of [/mean is NaN/, /Map/, /base64/, /generator/].entries()) {
+  for (const [n, cause] of [/mean is NaN/, /Map/, /base64/, /base64/].entries()) {
     await fails("AGENT_ERROR", reach.call(name, n));
     assert.match(String(logged[n]?.[1]), cause);
   }

@@ -9,11 +9,10 @@ import { stringify } from "../wire/json.js";
 export const NOT_RUN = 421;
 const STREAM_HEADERS = { "content-type": EVENT_STREAM, "reach-events": "json", "x-accel-buffering": "no" };
 
-/** The response begins as late as it can, since only its status can say that a call was rejected. */
+/** A chunk or a progress report makes it an event stream, whose last event then says what the status would have. */
 export class Answer {
-  /** The handler has returned its chunks. Only a stream can carry progress reports. */
-  streams = false;
   readonly #response: ServerResponse;
+  #hasChunks = false;
 
   constructor(response: ServerResponse) {
     this.#response = response;
@@ -27,6 +26,7 @@ export class Answer {
   chunk(value: unknown): Promise<void> | undefined {
     if (value instanceof InputRequired) throw value;
     const response = this.#response;
+    this.#hasChunks = true;
     if (this.#event("chunk", stringify(value)) || response.destroyed) return undefined;
     return new Promise((resolve) => {
       const resume = () => {
@@ -38,41 +38,33 @@ export class Answer {
   }
 
   progress(message: string, fraction: number | undefined): void {
-    if (!this.streams) throw new TypeError("only a generator handler can report progress");
     if (this.#response.writableEnded || this.#response.writableNeedDrain) return;
     this.#event("progress", JSON.stringify({ message, fraction }));
   }
 
-  succeed(value: unknown): void {
-    if (value instanceof InputRequired) throw value;
-    if (this.streams) this.#end("done", "{}");
-    else this.#send(200, value);
+  reply(payload: unknown): void {
+    if (payload instanceof InputRequired) throw payload;
+    if (this.hasBegun) this.#end("done", { payload: payload ?? null });
+    else this.#send(200, payload);
+  }
+
+  endStream(): void {
+    this.#end("done", {});
   }
 
   /** Returns whether the handler meant this ending. The text of any other error may hold secrets, and is not sent. */
   fail(error: unknown): boolean {
     if (error instanceof InputRequired) {
       const question = { input_required: true, prompt: error.prompt, payload: error.payload };
-      if (this.hasBegun) this.#end("done", stringify(question));
+      if (this.hasBegun) this.#end("done", question);
       else this.#send(200, question, { "reach-input-required": "true" });
-    } else if (this.hasBegun) {
-      return this.#breakOff(error);
-    } else if (error instanceof Rejected) {
-      this.#send(422, { message: error.message, payload: error.payload });
-    } else if (error instanceof Retryable) {
-      this.#send(NOT_RUN, { message: error.message });
-    } else {
-      this.#send(statusOf(error), { message: explanationOf(error) });
-      return false;
+      return true;
     }
-    return true;
-  }
-
-  #breakOff(error: unknown): boolean {
-    // Only a lost connection tells the router that a write is in doubt.
-    if (statusOf(error) === 502) this.#response.socket?.destroySoon();
-    else this.#end("error", explanationOf(error).replace(/[\r\n]/g, " "));
-    return error instanceof Rejected;
+    const status = error instanceof Retryable && !this.#hasChunks ? NOT_RUN : statusOf(error);
+    const body = { message: explanationOf(error), payload: error instanceof Rejected ? error.payload : undefined };
+    if (this.hasBegun) this.#end("error", { status, ...body });
+    else this.#send(status, body);
+    return status === NOT_RUN || error instanceof Rejected;
   }
 
   #send(status: number, value: unknown, headers?: Record<string, string>): void {
@@ -81,8 +73,8 @@ export class Answer {
     this.#response.end(bytes);
   }
 
-  #end(name: string, data: string): void {
-    this.#event(name, data);
+  #end(name: string, data: object): void {
+    this.#event(name, stringify(data));
     this.#response.end();
   }
 
@@ -94,6 +86,7 @@ export class Answer {
 
 /** A router retries an idempotent call after a 5xx, which must not repeat a nested write or ask a person again. */
 function statusOf(error: unknown): number {
+  if (error instanceof Rejected) return 422;
   if (!(error instanceof ReachError) || error.retryable) return 500;
   if (error.code === "OUTCOME_UNKNOWN") return 502;
   // An error without a trace never reached a router.

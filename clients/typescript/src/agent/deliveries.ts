@@ -51,12 +51,9 @@ export class Deliveries {
     const payload = decode(await read(request), ctx.contentType);
     const handler = this.#handlers.get(ctx.capability);
     if (!handler) throw new Retryable(`this instance does not offer ${ctx.capability}`);
-    let result = await handler(payload, ctx);
-    if (isStream(result)) {
-      answer.streams = true;
-      result = await relay(result, ctx, answer);
-    }
-    answer.succeed(result);
+    const result = await handler(payload, ctx);
+    if (isStream(result)) await relay(result, ctx, answer);
+    else answer.reply(result);
     ctx.hasEnded = true;
   }
 
@@ -80,16 +77,15 @@ function isStream(result: unknown): result is AsyncIterable<unknown> | Generator
   return types.isGeneratorObject(result) || (result instanceof Object && Symbol.asyncIterator in result);
 }
 
-/** Returns what the generator returns, which `for await` would drop. */
-async function relay(chunks: AsyncIterable<unknown> | Generator, ctx: CallContext, answer: Answer): Promise<unknown> {
+/** What a generator returns, which `for await` would drop, is its last chunk. */
+async function relay(chunks: AsyncIterable<unknown> | Generator, ctx: CallContext, answer: Answer): Promise<void> {
   const iterator = Symbol.asyncIterator in chunks ? chunks[Symbol.asyncIterator]() : chunks;
   try {
     for (;;) {
       const { done, value } = await iterator.next();
       ctx.signal.throwIfAborted();
-      if (done && (value === undefined || value instanceof InputRequired)) return value;
-      await answer.chunk(value);
-      if (done) return undefined;
+      if (!done || value !== undefined) await answer.chunk(value);
+      if (done) return answer.endStream();
     }
   } finally {
     await iterator.return?.(undefined);

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 from agentreach.v1.store_pb2 import InstanceRecord
 from agentreach.wire import exact_json, payloads
 from reach_common.policy.protocols.http import Options
-from reach_router.adapters import formats, http_client
+from reach_router.adapters import formats, http_client, statuses
 from reach_router.adapters.base import Attempt, Delivery, Exchange
 from reach_router.adapters.codecs import http_streams, soap
 from reach_router.adapters.codecs.http_requests import HttpRequest, RequestBuilder
@@ -70,22 +70,30 @@ class _Request(Exchange):
                 await self.send(chunk, payloads.JSON)
         return None
 
-    async def _relay_events(self, reply: Reply) -> Failure | None:
+    async def _relay_events(self, reply: Reply) -> tuple[bytes, str] | Failure | None:
         # A router's own events hold JSON, and it names the trace of each call.
         is_json = "Reach-Trace-Id" in reply.headers or reply.headers.get("Reach-Events") == "json"
         chunks = formats.Events(self._format, self._options.events or ("json" if is_json else None))
+        has_chunks = False
         async for name, data in reply.events():
             if name == "error":
                 data = reply.without_secrets(data)
+                if is_json and (status := (fields := _fields(data)).pop("status", None)) in range(400, 600):
+                    detail = exact_json.dumps(fields)
+                    return statuses.failure_of(int(status), str(status), excerpt(detail), detail)
                 return Failure(Fault.FAILED, f"sent an error: {excerpt(data)}", own_code=name, detail=data)
             if data == http_streams.DONE:
                 break
             if name in ("progress", "ping", http_streams.COMMENT):
                 self._report(data if name == "progress" else b"")
             elif name == "done":
-                if is_json and _fields(data).get("input_required") is True:
+                fields = _fields(data) if is_json else {}
+                if fields.get("input_required") is True:
                     return _question(data)
+                if "payload" in fields and not has_chunks:
+                    return exact_json.dumps(fields["payload"]), payloads.JSON
             elif data:
+                has_chunks = True
                 await self.send(*await formats.convert(chunks.read, data, reply.content_type))
         return None
 
