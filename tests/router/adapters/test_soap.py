@@ -16,6 +16,7 @@ from spyne.server.wsgi import WsgiApplication
 
 from reach_common.policy.protocols.http import Options
 from reach_router.adapters import formats
+from reach_router.adapters.codecs.soap import with_login
 from reach_router.failures import Failed
 from tests.waiting import fails
 
@@ -139,6 +140,13 @@ async def test_headers_go_both_ways(shop, reach, name):
     reply = await reach.call(name, {"ticket": "<7>"})
     assert reply.payload == {"renewResult": "eu", "#header": {"Session": {"ticket": "<7>+"}}}
     await fails("INVALID", reach.call(name, {}), "ticket is missing")
+
+
+def test_a_login_that_the_server_repeats_does_not_reach_the_caller():
+    options = Options(root="echo", soap={"username_token": True})
+    format = formats.Soap(options, options.soap)
+    envelope, content_type = format.write(b'{"a": "1"}', "application/json")
+    assert json.loads(format.read(with_login(envelope, "ann", "s3cr3t"), content_type)[0]) == {"a": "1"}
 
 
 async def test_a_login_is_sent_as_a_username_token(shop, secret, reach, name):

@@ -1,6 +1,7 @@
 """One instance's credentials, read from the tenant's secrets as they are now."""
 
 import base64
+import re
 import ssl
 from collections.abc import Awaitable, Callable
 from typing import AnyStr, NamedTuple, TypeVar
@@ -17,6 +18,8 @@ from reach_router.failures import Failed, Failure, Fault
 
 T = TypeVar("T")
 
+_ENTITIES = {"&": "amp", "<": "lt", ">": "gt", '"': "quot", "'": "apos"}
+
 
 class Proof(NamedTuple):
     """The credentials of one request."""
@@ -27,11 +30,22 @@ class Proof(NamedTuple):
     def without_secrets(self, words: AnyStr) -> AnyStr:
         """Servers like to quote the key that they refuse."""
         for secret in filter(None, (*(value.rpartition(" ")[2] for value in self.headers.values()), self.password)):
+            pattern = "".join(map(_spellings, secret))
             if isinstance(words, str):
-                words = words.replace(secret, "[secret]")
+                words = re.sub(pattern, "[secret]", words)
             else:
-                words = words.replace(secret.encode(), b"[secret]")
+                words = re.sub(pattern.encode(), b"[secret]", words)
         return words
+
+
+def _spellings(character: str) -> str:
+    """A pattern for it, also as JSON, XML or a URL may escape it. Keys in base64 have `/`, `+` and `=`."""
+    if character.isascii() and character.isalnum():
+        return character
+    number, plain = ord(character), re.escape(character)
+    escaped = rf"\\u{number:04x}|&#0*{number};|&#x0*{number:x};|{re.escape(quote_plus(character))}"
+    entity = f"&{_ENTITIES[character]};|" if character in _ENTITIES else ""
+    return rf"(?:{entity}(?i:{escaped})|\\{plain}|{plain})"
 
 
 class Credentials:

@@ -15,6 +15,7 @@ from reach_router.adapters.codecs import xml_bodies
 _ENVELOPES = {"1.1": "http://schemas.xmlsoap.org/soap/envelope/", "1.2": "http://www.w3.org/2003/05/soap-envelope"}
 _INCLUDE = "http://www.w3.org/2004/08/xop/include Include"
 _WSS = "http://docs.oasis-open.org/wss/2004/01/oasis-200401-wss"
+_SECURITY = f"{_WSS}-wssecurity-secext-1.0.xsd"
 _HEADER = b"<soap:Header>"
 # SOAP 1.1 sends every fault with the status 500, so only its code tells whose mistake it is.
 _CALLERS_FAULTS = ("Client", "Sender", "VersionMismatch", "MustUnderstand", "DataEncodingUnknown")
@@ -70,7 +71,7 @@ def with_login(envelope: bytes, user: str, password: str) -> bytes:
     """Adds WS-Security's UsernameToken."""
     password_text = {"@Type": f"{_WSS}-username-token-profile-1.0#PasswordText", "#text": password}
     token = {"wsse:Username": user, "wsse:Password": password_text}
-    security = {"@xmlns:wsse": f"{_WSS}-wssecurity-secext-1.0.xsd", "wsse:UsernameToken": token}
+    security = {"@xmlns:wsse": _SECURITY, "wsse:UsernameToken": token}
     before, _, after = envelope.partition(_HEADER)
     return before + _HEADER + xml_bodies.write("wsse:Security", security, before="") + after
 
@@ -91,6 +92,9 @@ def read(body: bytes, content_type: str, lists: list[str]) -> Any:
         if element.tag == f"{namespace} Fault":
             raise _fault(element, lists)
     value = xml_bodies.content_of(content[0] if len(content) == 1 else content, lists)
+    if header is not None:
+        # It is meant for the router, and some servers repeat the login in it.
+        header[:] = [each for each in header if each.tag != f"{_SECURITY} Security"]
     extras = {"#header": header is not None and xml_bodies.content_of(header), "#attachments": attachments}
     if extras := {key: extra for key, extra in extras.items() if extra}:
         return (value if isinstance(value, dict) else {"#text": value}) | extras
