@@ -90,6 +90,9 @@ async def test_text_is_read_in_its_declared_encoding(backend, reach, name):
         ("€œ", "iso-8859-15", "application/json; charset=ISO-8859-15"),
         ("€“", "cp1252", "application/json;charset=latin1"),
         ("苏镕𠀀", "gb18030", 'application/json;charset="GB2312"'),
+        ("ไทย", "cp874", "application/json; charset=windows-874"),
+        ("①", "cp932", "application/json; charset=Windows-31J"),
+        ("苏", "gbk", "application/json; charset=x-gbk"),
         ("苏", "utf-8-sig", "application/json"),
         ("苏", "utf-16", "application/problem+json"),
         ("苏", "utf-8", "application/json; charset=utf8mb4"),
@@ -112,6 +115,22 @@ async def test_a_rule_reads_a_body_under_any_label_and_passes_none_that_it_canno
         assert (await fails("REJECTED", reach.call(name), "无效")).payload == json.loads(error)
     await fails("AGENT_ERROR", reach.call(name), "cannot read its reply")
     assert (await reach.call(name)).payload == b"\x89PNG"
+
+
+@pytest.mark.parametrize(
+    ("options", "label", "body"),
+    [
+        ({}, "application/json", rb'{"key": "a\/b\u002Bc\u003d\u0026"}'),
+        ({}, "application/json", b'{"key": "a%2Fb%2bc%3D%26"}'),
+        ({"format": "xml"}, "text/xml", b"<error><key>a&#x2F;b&#43;c=&amp;</key></error>"),
+    ],
+)
+async def test_an_error_does_not_quote_an_escaped_key(backend, secret, reach, name, options, label, body):
+    async def refuse(request):
+        return web.Response(status=403, body=body, content_type=label)
+
+    await backend(refuse, options=options, auth={"api_key": {"secret_ref": secret("key", "a/b+c=&")}})
+    assert (await fails("REJECTED", reach.call(name, {}), "[secret]")).payload == {"key": "[secret]"}
 
 
 async def test_a_binary_reply_arrives_whole_with_its_content_type(backend, http, name):

@@ -48,6 +48,12 @@ async def test_a_read_is_retried_after_a_408_and_waits_as_long_as_a_503_asks(age
     assert time.monotonic() - began >= 1
 
 
+async def test_not_modified_is_an_answer_and_no_failure_of_the_agent(agents, reach, name):
+    agent = await agents.http(answering(304), idempotent=True)
+    await fails("REJECTED", reach.call(name), "304")
+    assert len(agent.hits) == 1
+
+
 async def test_a_wait_beyond_the_deadline_is_left_to_the_caller(agents, reach, name):
     agent = await agents.http(answering(503, **{"Retry-After": "30"}), idempotent=True)
     error = await fails("AGENT_ERROR", reach.call(name, timeout=10))

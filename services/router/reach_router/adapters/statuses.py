@@ -23,7 +23,8 @@ _MEANINGS = {
 
 
 def is_rejection(status: int) -> bool:
-    return 400 <= status < 500 and status not in _MEANINGS
+    # 304 answers the caller's own condition, as 412 does.
+    return status == 304 or (400 <= status < 500 and status not in _MEANINGS)
 
 
 def failure_of(

@@ -41,7 +41,9 @@ def label_in(content_type: str) -> str:
 @lru_cache(maxsize=64)
 def _codec(label: str) -> str:
     try:
-        name = codecs.lookup(label).name
+        # Browsers know more labels than Python, such as x-gbk and windows-874.
+        known = label.lower().removeprefix("x-").replace("windows-31j", "cp932").replace("windows-", "cp")
+        name = codecs.lookup(known).name
     except LookupError:
         return "utf-8"
     return "utf-8" if name in _NO_CHARSETS else _SUPERSETS.get(name, name)
