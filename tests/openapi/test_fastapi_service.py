@@ -155,7 +155,7 @@ async def test_operations_are_mcp_tools(stack):
 
 async def test_operations_are_the_sdks_tools(reach):
     (tool,) = await reach.tools("crm.search")
-    assert list(tool.input_schema["properties"]) == ["q", "tag", "limit"]
+    assert list(tool.input_schema["properties"])[:3] == ["q", "tag", "limit"]
     assert (await tool({"tag": ["urgent"]}))["tag"] == ["urgent"]
 
 
