@@ -1,6 +1,7 @@
 """A real FastAPI service is imported with one command, and called through the SDK, as tools and over MCP."""
 
 import base64
+import json
 from typing import Annotated
 
 import pytest
@@ -156,7 +157,7 @@ async def test_operations_are_mcp_tools(stack):
 async def test_operations_are_the_sdks_tools(reach):
     (tool,) = await reach.tools("crm.search")
     assert list(tool.input_schema["properties"])[:3] == ["q", "tag", "limit"]
-    assert (await tool({"tag": ["urgent"]}))["tag"] == ["urgent"]
+    assert json.loads(await tool(tag=["urgent"]))["tag"] == ["urgent"]
 
 
 async def test_a_second_import_shows_what_would_change_and_prints_a_policy_that_applies(cli, adding):

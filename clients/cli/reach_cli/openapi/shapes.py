@@ -72,7 +72,7 @@ class Shapes:
         if depth > 3:
             return None
         if "items" in schema and (items := self.with_files(schema["items"], depth + 1)):
-            return schema | {"items": items}
+            return {**schema, "items": items}
         for key in ("anyOf", "oneOf", "allOf"):
             found = [(self.with_files(each, depth + 1), each) for each in listed(schema.get(key))]
             if files := [file for file, _ in found if file]:
