@@ -99,11 +99,11 @@ async def test_a_question_is_answered_in_its_session(offer, reach, name):
 
     await offer(book=book, other=book)
     tool, other = await reach.tools(f"{name}.*")
-    asked = await tool(payload="Oslo")
+    asked = await tool(text="Oslo")
     assert asked.startswith('One moment.\nINPUT_REQUIRED: Which day?\n{"choices":["Monday"]}\nCall this tool again')
-    assert (await tool(payload="Monday", reach_resume=ticket_in(asked)[:-1])).startswith("INVALID")
-    assert (await other(payload="Monday", reach_resume=ticket_in(asked))).startswith("INVALID")
-    assert await tool(payload="Monday", reach_resume=ticket_in(asked)) == '["Booked for Monday"]'
+    assert (await tool(text="Monday", reach_resume=ticket_in(asked)[:-1])).startswith("INVALID")
+    assert (await other(text="Monday", reach_resume=ticket_in(asked))).startswith("INVALID")
+    assert await tool(text="Monday", reach_resume=ticket_in(asked)) == '["Booked for Monday"]'
 
 
 async def test_a_call_that_waits_for_approval_is_asked_for_once_and_collected_later(

@@ -2,6 +2,7 @@
 
 import asyncio
 import socket
+from unittest.mock import AsyncMock, Mock
 
 import grpc
 import pytest
@@ -91,6 +92,40 @@ async def test_keys_deadlines_and_the_hop_limit_hold():
         await fails("OUTCOME_UNKNOWN", fake.call("pay", 60, timeout=0.01))
         await fails("LOOP", fake.call("again"))
     assert runs == [0, 60]
+
+
+async def test_a_key_holds_for_every_client():
+    async with Fake(shop) as fake:
+        first = asyncio.create_task(fake.call("pay", 0.05, idempotency_key="k"))
+        await eventually(lambda: runs)
+        repeat = await asyncio.to_thread(SyncClient().call, "pay", 0.05, idempotency_key="k")
+        assert ((await first).replayed, repeat.replayed, runs) == (False, True, [0.05])
+        await fails("KEY_CONFLICT", fake.call("pay", 0, idempotency_key="k"))
+
+
+async def test_a_handlers_own_client_serves_async_and_blocking_callers():
+    async def relay(payload):
+        return (await at_module_level.call("get-price")).payload
+
+    async with Fake(replies={"relay": relay, "get-price": 12}) as fake:
+        assert (await fake.call("relay")).payload == SyncClient().call("relay").payload == 12
+
+
+async def test_a_canned_handler_is_described_as_an_agents_is():
+    def price(*, sku: str) -> int:
+        """Says the price."""
+
+    async with Fake(replies={"get-price": price}):
+        [offered] = await Client().capabilities()
+    assert (offered.description, offered.input_schema["required"]) == ("Says the price.", ["sku"])
+
+
+async def test_mocks_are_canned_replies():
+    async with Fake(replies={"a": Mock(return_value=1), "b": AsyncMock(return_value=2), "c": OSError}) as fake:
+        assert [(await fake.call(each)).payload for each in "ab"] == [1, 2]
+        await fails("AGENT_ERROR", fake.call("c"), "OSError")
+        fake.replies["a"] = lambda a, b: 0
+        await fails("INVALID", fake.call("a"), "the reply for 'a' is no handler")
 
 
 async def test_tasks_run_and_can_be_cancelled():

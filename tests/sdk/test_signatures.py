@@ -1,5 +1,6 @@
 """A handler's signature means what it says."""
 
+import dataclasses
 import functools
 from collections.abc import AsyncIterator
 from decimal import Decimal
@@ -70,6 +71,39 @@ def hidden(*arguments, **keywords):
     return [arguments[0], arguments[1].source]
 
 
+@dataclasses.dataclass
+class Page:
+    size: int = 10
+
+
+def a_dataclass_among_fields(query: str, page: Page):
+    return [query, page.size]
+
+
+def all_optional(page: Page):
+    return page.size
+
+
+def one_default(limit: int = 10):
+    return limit
+
+
+def one_described_field(limit: int = Field(10, le=100)):
+    return limit
+
+
+def one_amount(amount: Decimal):
+    return str(amount)
+
+
+def annotated_context(call: Annotated[SyncCallContext, "the call"], query: str):
+    return [query, call.source]
+
+
+def context_of_an_unknown_type(order: dict, context: "Context"):  # noqa: F821
+    return context.source
+
+
 def offering(handler):
     agent = Agent("shop")
     agent.capability("it")(handler)
@@ -102,6 +136,16 @@ def offering(handler):
         (lambda order, ctx, n=3: [order, n], {"n": 4}, [{"n": 4}, 3]),
         (functools.partial(with_database, database="db"), {"sku": "A", "database": "x"}, ["A", "test", "db"]),
         (hidden, 1, [1, "test"]),
+        (a_dataclass_among_fields, {"query": "a", "page": {"size": 2}}, ["a", 2]),
+        (all_optional, {"size": 2}, 2),
+        (all_optional, {"page": {"size": 2}}, 2),
+        (one_default, None, 10),
+        (one_default, {}, 10),
+        (one_described_field, {}, 10),
+        (one_described_field, {"limit": 3}, 3),
+        (one_amount, b'{"amount": 0.10}', "0.10"),
+        (annotated_context, "a", ["a", "test"]),
+        (context_of_an_unknown_type, {}, "test"),
     ],
 )
 async def test_parameters_get_what_they_ask_for(handler, payload, answer):
@@ -128,6 +172,40 @@ def payload_and_more(payload: dict, limit: int = 10): ...
 def test_an_unclear_signature_is_refused_when_it_is_decorated(handler):
     with pytest.raises(TypeError, match="it is unclear whether"):
         offering(handler)
+
+
+def unbound(self, query: str): ...
+
+
+def not_imported(order: "Missing"): ...  # noqa: F821
+
+
+def not_json(query: str, through: Client | None = None): ...
+
+
+@pytest.mark.parametrize(
+    ("handler", "cure"), [(unbound, "service.unbound"), (not_imported, "TYPE_CHECKING"), (not_json, "partial")]
+)
+def test_a_parameter_that_no_payload_can_fill_is_refused_with_the_cure(handler, cure):
+    with pytest.raises(TypeError, match=cure):
+        offering(handler)
+
+
+async def test_a_lone_fields_limits_hold():
+    async with offering(one_described_field) as fake:
+        await fails("INVALID", fake.call("it", {"limit": 500}), "100")
+
+
+async def test_a_payload_that_is_not_json_has_its_content_type_named():
+    async with offering(search) as fake:
+        await fails("INVALID", fake.call("it", b"query=a", content_type="text/plain"), "sent as text/plain")
+
+
+async def test_a_lone_parameter_is_its_tools_argument():
+    async with Fake(replies={"find": one_parameter, "list": one_default}):
+        find, listing = await Client().tools()
+        assert (find.input_schema["required"], listing.input_schema["required"]) == (["query"], [])
+        assert [await find(query="a"), await listing(), await listing(limit=3)] == ["a", "10", "3"]
 
 
 async def described(handler):

@@ -116,9 +116,11 @@ class HandlerContext:
     def _is_running(self) -> bool:
         return self._is_in_task or self._is_in_thread
 
-    def _progress(self, message: str, fraction: float | None) -> Progress:
+    def progress(self, message: str = "", fraction: float | None = None) -> None:
+        """Tells the caller how the work goes, and restarts the idle timeout. Any thread may call it."""
         self._extended = True
-        return Progress(message=message[:_MAX_PROGRESS_CHARACTERS], fraction=fraction)
+        progress = Progress(message=message[:_MAX_PROGRESS_CHARACTERS], fraction=fraction)
+        loops.run_on(self._host.loop, self._report, progress)
 
     def _inheritance(self) -> Meta:
         if self.cancelled:
@@ -170,10 +172,6 @@ class HandlerContext:
 class CallContext(HandlerContext):
     """The context of an `async def` handler. Its calls carry on the trace, deadline, path and cancellation."""
 
-    def progress(self, message: str = "", fraction: float | None = None) -> None:
-        """Tells the caller how the work goes, and restarts the attempt timeout."""
-        self._report(self._progress(message, fraction))
-
     async def call(self, capability: str | None = None, payload: Any = None, **options: Unpack[CallOptions]) -> Reply:
         return await self._call(capability, payload, options)
 
@@ -204,9 +202,6 @@ class SyncCallContext(HandlerContext):
     @property
     def _loop(self) -> asyncio.AbstractEventLoop:
         return self._host.loop
-
-    def progress(self, message: str = "", fraction: float | None = None) -> None:
-        self._loop.call_soon_threadsafe(self._report, self._progress(message, fraction))
 
     def call(self, capability: str | None = None, payload: Any = None, **options: Unpack[CallOptions]) -> Reply:
         return wait_on(self._loop, self._call(capability, payload, options))

@@ -74,6 +74,9 @@ class Deliveries:
         run.task = self._host.loop.create_task((run.execute_in_span if traced else run.execute)(value, pool))
         return None
 
+    def keyed_run(self, run_id: str) -> Run | Answer | None:
+        return self._keyed_runs.find(run_id)
+
     async def drain(self, seconds: float) -> None:
         """Refuses new calls, gives running ones `seconds` to end, and cancels the rest."""
         self.draining = True

@@ -54,8 +54,8 @@ class Subscriber:
 
 class Run:
     __slots__ = (
-        "_context", "_credit", "_handler", "_key", "_sent", "_span", "_started", "_table", "_timer", "chunks",
-        "deliveries", "task",
+        "_context", "_credit", "_handler", "_key", "_sent", "_span", "_started", "_streams", "_table", "_timer",
+        "chunks", "deliveries", "task",
     )  # fmt: skip
 
     def __init__(self, handler: Handler, head: bytes, host: Host, table: "RunTable[Run]", key: str) -> None:
@@ -64,7 +64,7 @@ class Run:
         self._table = table
         self._key = key
         self._sent = 0
-        self._started = False
+        self._started, self._streams = False, handler.streams
         self._span: Any = None
         self._credit: asyncio.Future[None] | None = None
         self._timer: asyncio.TimerHandle | None = None
@@ -89,11 +89,15 @@ class Run:
                 work = handler.result_from_thread(value, context, pool)
             self._started = True
             del value
-            if handler.streams:
+            if not handler.streams:
+                work = await work
+                if handler.may_stream and (chunks := handler.chunks_in(work, context)):
+                    work, self._streams = chunks, True
+            if self._streams:
                 await self._stream(work)
                 self._finish(b"", "", None, RAN_YES)
             else:
-                payload, content_type = payloads.encode(await work)
+                payload, content_type = payloads.encode(work)
                 self._finish(payload, content_type, None, RAN_YES)
         except (Exception, asyncio.CancelledError, SystemExit) as error:
             if self.task is not None:
@@ -215,7 +219,7 @@ class Run:
         self.task = None
         if self._timer is not None:
             self._timer.cancel()
-        answer = Answer(payload, content_type, error, ran, self._handler.streams, self.chunks, passed_on)
+        answer = Answer(payload, content_type, error, ran, self._streams, self.chunks, passed_on)
         for delivery in self.deliveries:
             answer.send(delivery.link, delivery.call_id, delivery.replayed)
         self.deliveries.clear()

@@ -62,7 +62,7 @@ class Client:
 
     async def close(self) -> None:
         """Cancels the calls that are still open."""
-        for routers in (self._own, *(each.connections.get(self) for each in stand_ins.active)):
+        for routers in (self._own, *(each.connections.get(each.key_of(self)) for each in stand_ins.active)):
             if routers is not None:
                 await routers.close()
 
@@ -140,9 +140,9 @@ class Client:
         if stand_ins.active and self._joins_tests:
             names_an_address = self._addresses is not None or self._context is not None
             if test := stand_ins.in_force(names_an_address):
-                if self not in test.connections:
-                    test.connections[self] = test.connect() if test.connect else self._find(test.context, test.tls)
-                return test.connections[self]
+                if (key := test.key_of(self)) not in test.connections:
+                    test.connections[key] = test.connect() if test.connect else self._find(test.context, test.tls)
+                return test.connections[key]
         if self._own is None:
             self._own = self._find(self._context, self._tls)
         return self._own

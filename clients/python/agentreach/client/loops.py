@@ -36,7 +36,7 @@ def _started() -> asyncio.AbstractEventLoop:
 
 def run_on(loop: asyncio.AbstractEventLoop, function: Callable[..., object], *arguments: Any) -> None:
     """At once if that is the running loop, and never if it has closed."""
-    if asyncio.get_running_loop() is loop:
+    if asyncio._get_running_loop() is loop:
         function(*arguments)
     else:
         with contextlib.suppress(RuntimeError):

@@ -26,10 +26,14 @@ class StandIn:
     # By client. A client at module level outlives them.
     connections: dict[object, Routers] = field(default_factory=dict)
 
+    def key_of(self, client: object) -> object:
+        """A Fake runs a handler on its caller's loop, so a handler's own client meets several."""
+        return (client, asyncio._get_running_loop()) if self.connect else client
+
     async def end(self) -> None:
         """It stays in force until it has closed, so that a handler's last call cannot reach a real deployment."""
         try:
-            while left := [each for each in self.connections.values() if _is_open(each)]:
+            while left := [each for each in list(self.connections.values()) if _is_open(each)]:
                 closing = asyncio.run_coroutine_threadsafe(left[0].close(), left[0].loop)  # type: ignore[arg-type]
                 await asyncio.wrap_future(closing)
         finally:

@@ -1,6 +1,7 @@
 """The blocking client: the asyncio one, run on a background loop."""
 
 import asyncio
+import inspect
 import os
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -34,6 +35,13 @@ def wait_on(loop: asyncio.AbstractEventLoop, work: Awaitable[T]) -> T:
         return await work
 
     preconditions.check()
+    if asyncio._get_running_loop() is loop:
+        if inspect.iscoroutine(work):
+            work.close()
+        raise RuntimeError(
+            "a blocking call here would freeze the event loop that it needs: in async code, await a Client or `ctx`. "
+            "A decorator on an async handler must use functools.wraps"
+        )
     future = asyncio.run_coroutine_threadsafe(run(), loop)
     try:
         return future.result()

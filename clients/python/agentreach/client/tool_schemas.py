@@ -19,6 +19,7 @@ RESUME_SCHEMA = {"type": "string", "description": "Leave this out, unless an ear
 
 _NAME = re.compile(r"[A-Za-z][A-Za-z0-9_-]{0,63}")
 _FIELD = re.compile(r"[A-Za-z0-9_.-]{1,64}")
+_PARAMETER = re.compile(r"[a-z][a-z0-9_]{0,63}")
 _NOT_AT_THE_TOP = {"$ref", "allOf", "anyOf", "const", "enum", "not", "oneOf"}
 _NOT_FOR_MODELS = {"$defs", "$id", "$schema", "definitions"}
 _HOLD_NAMES = {"dependentSchemas", "patternProperties", "properties"}
@@ -42,7 +43,10 @@ def _hashed(capability: str) -> str:
 
 
 class Arguments:
-    """A tool's arguments are the fields of an object. Any other payload goes in the argument `payload`."""
+    """A tool's arguments are the fields of an object. Any other payload goes in one argument.
+
+    That is `payload`, unless the schema's title is a parameter's name.
+    """
 
     def __init__(self, payload_schema: Schema | None) -> None:
         references = _References(payload_schema or {})
@@ -51,17 +55,21 @@ class Arguments:
             top = target | {keyword: value for keyword, value in top.items() if keyword != "$ref"}
         self._is_wrapped = not _has_plain_fields(top)
         self._is_open = self._is_wrapped and top.get("type", "object") == "object" and "properties" not in top
+        title, is_object = str(top.get("title")), top.get("type") == "object"
+        self._name = title if _PARAMETER.fullmatch(title) and title != RESUME and not is_object else "payload"
+        self._default = {self._name: top["default"]} if "default" in top else {}
         if self._is_wrapped:
-            top = {"properties": {"payload": top or dict(_ANYTHING)}, "required": ["payload"] if top else []}
+            required = [self._name] if top and not self._default else []
+            top = {"properties": {self._name: top or dict(_ANYTHING)}, "required": required}
         self.schema: Schema = top | {"type": "object", "properties": top["properties"] | {RESUME: dict(RESUME_SCHEMA)}}
         if references.definitions:
             self.schema["$defs"] = references.definitions
 
     def payload(self, arguments: dict[str, Any]) -> Any:
-        if self._is_wrapped and arguments.keys() == {"payload"}:
-            return arguments["payload"]
+        if self._is_wrapped and (given := arguments or self._default).keys() == {self._name}:
+            return given[self._name]
         if self._is_wrapped and not self._is_open:
-            raise ReachError("INVALID", "this tool takes one argument, `payload`")
+            raise ReachError("INVALID", f"this tool takes one argument, `{self._name}`")
         return arguments
 
 

@@ -1,12 +1,13 @@
 """For a framework's MCP client that calls the gateway from within a handler: `auth=GatewayAuth()`."""
 
 from collections.abc import Generator
+from functools import cached_property
 
 from agentreach.client.serving import call_headers
 from agentreach.errors import ReachError
 from agentreach.integrations.installation import needs
 from agentreach.transport.context import ClientConfig
-from agentreach.transport.tokens import Given
+from agentreach.transport.tokens import Given, Token
 from agentreach.v1.envelope_pb2 import Meta
 from agentreach.wire import hops
 
@@ -21,7 +22,12 @@ class GatewayAuth(httpx2.Auth):
     """
 
     def __init__(self, token: Given | None = None) -> None:
-        self._token = ClientConfig(None).token_source(token)
+        self._given = token
+
+    @cached_property
+    def _token(self) -> Token:
+        """Not sooner, since a module must import where there is no deployment."""
+        return ClientConfig(None).token_source(self._given)
 
     def auth_flow(self, request: httpx2.Request) -> Generator[httpx2.Request, httpx2.Response, None]:
         try:

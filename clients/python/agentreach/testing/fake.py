@@ -48,10 +48,10 @@ class Fake:
     async def __aexit__(self, *_: object) -> None:
         await self._stand_in.end()
 
-    async def call(self, capability: str, payload: Any = None, **options: Unpack[CallOptions]) -> Reply:
+    async def call(self, capability: str | None = None, payload: Any = None, **options: Unpack[CallOptions]) -> Reply:
         return await self._entered().call(capability, payload, **options)
 
-    def stream(self, capability: str, payload: Any = None, **options: Unpack[CallOptions]) -> Stream:
+    def stream(self, capability: str | None = None, payload: Any = None, **options: Unpack[CallOptions]) -> Stream:
         return self._entered().stream(capability, payload, **options)
 
     def _entered(self) -> Client:

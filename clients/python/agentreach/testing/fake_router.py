@@ -2,12 +2,13 @@
 
 import asyncio
 import secrets
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from agentreach.agent.agent import Agent
 from agentreach.agent.deliveries import Deliveries
 from agentreach.agent.handlers import Handler
+from agentreach.agent.runs import Run
 from agentreach.client.async_client import Client
 from agentreach.client.routers import Routers
 from agentreach.errors import ReachError
@@ -26,6 +27,7 @@ from agentreach.wire import payloads, sessions
 # A router's defaults.
 _MAX_HOPS = 16
 _DEADLINE_MS = 45_000
+_POLL_SECONDS = 0.001
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,6 +53,9 @@ class Mesh:
     replies: dict[str, Any]
     calls: list[FakeCall]
     tasks: FakeTasks = field(default_factory=FakeTasks)
+    # For each keyed write, its payload and where it ran.
+    writes: dict[str, tuple[bytes, Deliveries]] = field(default_factory=dict)
+    _canned: dict[str, tuple[Any, _Offer]] = field(default_factory=dict)
 
     def offers(self) -> list[_Offer]:
         served = [
@@ -59,31 +64,43 @@ class Mesh:
             for each in agent._description.capabilities
         ]
         described = {each.capability.id: each.capability for each in served}
-        canned = [
-            _Offer(AgentDesc(name=id), described.get(id) or Capability(id=id), _canned(reply))
-            for id, reply in self.replies.items()
-        ]
+        for id, reply in self.replies.items():
+            if id not in self._canned or self._canned[id][0] is not reply:
+                self._canned[id] = reply, _canned(id, reply)
+        canned = [self._canned[id][1] for id in self.replies]
+        canned = [replace(each, capability=described.get(each.capability.id, each.capability)) for each in canned]
         return canned + [each for each in served if each.capability.id not in self.replies]
 
     def find(self, capability: str, agent: str) -> _Offer:
+        if not (capability or agent):
+            raise ReachError("INVALID", "a Fake needs a capability or an agent: test other targets with a Stack")
         offers = self.offers()
         for each in offers:
             is_canned = each.capability.id in self.replies
             fits_agent = agent in ("", each.agent.name) or (is_canned and capability)
-            if (capability or agent) and capability in ("", each.capability.id) and fits_agent:
+            if capability in ("", each.capability.id) and fits_agent:
                 return each
         known = ", ".join(each.capability.id for each in offers) or "nothing"
         advice = "pass its agent to Fake, or give it one of `replies`"
         raise ReachError("UNMATCHED", f"this Fake has {known}, and no {capability or agent!r}: {advice}")
 
 
-def _canned(reply: Any) -> Handler | ReachError:
+def _canned(id: str, reply: Any) -> _Offer:
+    """A handler is described as an agent's would be, so that it makes the same tool."""
+    is_error = isinstance(reply, BaseException) or (isinstance(reply, type) and issubclass(reply, BaseException))
+
     async def answer(_: bytes) -> Any:
-        if isinstance(reply, BaseException):
+        if is_error:
             raise reply
         return reply
 
-    return reply if type(reply) is ReachError else Handler(reply if callable(reply) else answer)
+    agent = Agent(id)
+    try:
+        agent.capability(id)(reply if callable(reply) and not is_error else answer)
+    except TypeError as error:
+        raise ReachError("INVALID", f"the reply for {id!r} is no handler: {error}") from None
+    [capability] = agent._description.capabilities
+    return _Offer(agent._description, capability, reply if type(reply) is ReachError else agent._handlers[id])
 
 
 class FakeRouters(Routers):
@@ -157,7 +174,23 @@ class _Link(ServingLink):
         timer = self._loop.call_later(meta.timeout_ms / 1000, self._time_out, call_id)
         self._open[call_id] = offer, envelope, timer
         self._handlers[offer.capability.id] = offer.answer
-        return self.deliveries.accept(self, call_id, envelope, payload)
+        return self._deliver(call_id, envelope, payload)
+
+    def _deliver(self, call_id: int, envelope: Envelope, payload: bytes) -> None:
+        """A key holds for all clients, though each has a link of its own, perhaps on another thread's loop."""
+        deliveries = self.deliveries
+        if run_id := envelope.meta.run_id:
+            sent, first = self._mesh.writes.setdefault(run_id, (payload, deliveries))
+            if (earlier := first.keyed_run(run_id)) is None:
+                self._mesh.writes[run_id] = payload, deliveries
+            elif sent != payload:
+                return self.refuse(call_id, ReachError("KEY_CONFLICT", "this key was used with another payload"))
+            elif isinstance(earlier, Run) and first is not deliveries:
+                self._loop.call_later(_POLL_SECONDS, self._deliver, call_id, envelope, payload)
+                return None
+            else:
+                deliveries = first
+        return deliveries.accept(self, call_id, envelope, payload)
 
     def _time_out(self, call_id: int) -> None:
         if call_id in self.calls:
