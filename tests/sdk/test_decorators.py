@@ -45,6 +45,20 @@ def joining(function):
     return functools.wraps(function)(lambda payload: "".join(function(payload)))
 
 
+class Counted:
+    def __init__(self, function):
+        functools.update_wrapper(self, function)
+
+    def __call__(self, *arguments, **keywords):
+        return self.__wrapped__(*arguments, **keywords)
+
+
+class Service:
+    @passing_on
+    async def quote(self, sku: str, count: int, ctx):
+        return (await ctx.call("price")).payload * count
+
+
 async def awaits(payload, ctx):
     return (await ctx.call("price")).payload
 
@@ -83,6 +97,8 @@ def streams_from_a_thread(payload, ctx):
     ("handler", "payload", "chunks"),
     [
         (passing_on(awaits), None, [12]),
+        (Counted(awaits), None, [12]),
+        (Service().quote, {"sku": "A", "count": 2}, [24]),
         (in_a_thread(blocks), None, [12]),
         (passing_on(search), {"query": "a"}, [["a", 10]]),
         (by_position(search), {"query": "a"}, [["a", 10]]),

@@ -16,6 +16,14 @@ def body_of(function: Callable[..., Any]) -> Callable[..., Any]:
     return function if inspect.isroutine(function) else type(function).__call__
 
 
+def innermost(function: Callable[..., Any]) -> Callable[..., Any]:
+    """The code that the user wrote."""
+    if isinstance(function, partial):
+        return innermost(function.func)
+    wrapped = getattr(function, "__wrapped__", None) or getattr(body_of(function), "__wrapped__", None)
+    return innermost(wrapped) if wrapped else body_of(function)
+
+
 def is_async(body: Callable[..., Any]) -> bool:
     return inspect.iscoroutinefunction(body) or inspect.isasyncgenfunction(body)
 
@@ -24,10 +32,10 @@ def yields(body: Callable[..., Any]) -> bool:
     return inspect.isasyncgenfunction(body) or inspect.isgeneratorfunction(body)
 
 
-def awaits_context(body: Callable[..., Any]) -> bool:
+def awaits_context(function: Callable[..., Any]) -> bool:
     """An async wrapper that names the context may use it. Any other only passes it on."""
-    names_it = any(each.kind not in _VARIADIC for each in _own_signature(body).parameters.values())
-    return (is_async(body) and names_it) or is_async(body_of(inspect.unwrap(body)))
+    names_it = any(each.kind not in _VARIADIC for each in _own_signature(function).parameters.values())
+    return (is_async(body_of(function)) and names_it) or is_async(innermost(function))
 
 
 def signature_of(function: Callable[..., Any]) -> inspect.Signature:

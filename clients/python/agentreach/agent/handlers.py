@@ -26,11 +26,12 @@ class Handler:
         self.function, body = function, decorators.body_of(function)
         is_async, self.streams = decorators.is_async(body), decorators.yields(body)
         # Its decorator may return the generator, or a reply that it has made of the chunks.
-        self.may_stream = decorators.yields(inspect.unwrap(body))
-        self.context_type: type[HandlerContext] = CallContext if decorators.awaits_context(body) else SyncCallContext
+        self.may_stream = decorators.yields(decorators.innermost(function))
+        awaits = decorators.awaits_context(function)
+        self.context_type: type[HandlerContext] = CallContext if awaits else SyncCallContext
         self.needs_pool = not (is_async or self.streams)
         with _naming_unfit_types(function):
-            self._signature = signature = Signature(function, body)
+            self._signature = signature = Signature(function)
         # Gives an async generator of chunks if the handler streams, else an awaitable of its result.
         self.start: Callable[[Any, HandlerContext], Any] = signature.call if is_async else self._start_generator
         self.input_schema: dict[str, Any] | None = None

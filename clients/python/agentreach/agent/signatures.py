@@ -23,11 +23,12 @@ _ITERATORS = {
 class Signature:
     """`payload_type` is what a payload must fit, or None if anything will do. `call` takes a value of it."""
 
-    def __init__(self, function: Callable[..., Any], body: Callable[..., Any]) -> None:
+    def __init__(self, function: Callable[..., Any]) -> None:
         self._function = function
         self.name = getattr(function, "__name__", repr(function))
-        self._is_wrapped = hasattr(body, "__wrapped__")
-        self._namespace = getattr(inspect.unwrap(body), "__globals__", {})
+        innermost = decorators.innermost(function)
+        self._is_wrapped = innermost is not decorators.body_of(function)
+        self._namespace = getattr(innermost, "__globals__", {})
         signature = decorators.signature_of(function)
         self._returns = signature.return_annotation
         # What a partial has bound is not the caller's to replace.
