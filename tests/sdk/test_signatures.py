@@ -244,3 +244,8 @@ async def test_a_reply_that_has_no_schema_is_still_served():
     def handler(payload) -> Agent: ...
 
     assert (await described(handler)).output_schema is None
+
+
+async def test_an_untyped_handler_that_fails_on_bytes_names_their_content_type():
+    async with offering(lambda payload: payload["sku"]) as fake:
+        await fails("AGENT_ERROR", fake.call("it", b"A-1", content_type="text/plain"), "came as text/plain")

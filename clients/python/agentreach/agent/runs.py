@@ -201,6 +201,8 @@ class Run:
             log.error("%s failed in trace %s", context.capability, context.trace_id, exc_info=cause)
             # The text of an arbitrary exception may hold secrets, so it stays in this process.
             detail = cause if isinstance(cause, ReachError) else f"{type(cause).__name__}; see the agent's log"
+            if self._handler.input_schema is None and not payloads.is_json(sent_as := context.envelope.content_type):
+                detail = f"{detail}. It got bytes, since the payload came as {sent_as}"
             error = ReachError("AGENT_ERROR", f"the handler raised {detail}")
             if self._span is not None:
                 tracing.mark_failed(self._span, type(cause).__name__)

@@ -61,8 +61,11 @@ class Request(BaseModel):
             raise ValueError('send a text, {"text": …}, or {"messages": […]} that end with one from the user')
         if self.text is None and last is not None:
             self.text = last.text
-        elif self.messages and self.text is not None and (last is None or last.text.split() != self.text.split()):
+        elif self.messages and self.text is not None and last is None:
             self.messages.append(user_message(self.text))
+        elif last is not None and self.text is not None and last.text.split() != self.text.split():
+            # A check has changed the text, and the model must not get the original beside it.
+            last.content = [*user_message(self.text).content, *(p for p in last.content if isinstance(p, _Image))]
         return self
 
 

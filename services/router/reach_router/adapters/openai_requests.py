@@ -11,7 +11,12 @@ from reach_router.failures import Failed
 
 _FORMS = 'a chat endpoint takes a text, {"text": …} or {"messages": […]}'
 # What these ask for has no place in a reply of text and tool calls.
-_NEED_VERBATIM = {"n": (None, 1), "logprobs": (None, False), "audio": (None,), "functions": (None, [])}
+_NEED_VERBATIM: dict[str, tuple[object, ...]] = {
+    "n": (None, 1),
+    "logprobs": (None, False),
+    "audio": (None,),
+    "functions": (None, []),
+}
 
 
 def write(payload: bytes, content_type: str, *, model: str, stream: bool, accept: str, verbatim: bool) -> bytes:
