@@ -385,3 +385,38 @@ def test_the_difference_of_a_long_system_is_short(load):
         "+ - id: put-p8 # PUT /p8",
     }
     assert len(lines) < 30 and "      - id: get-p7" in lines
+
+
+def test_a_copy_and_sorted_keys_survive_the_next_import(load):
+    def version(*names):
+        return document({"/t": {"get": {"operationId": "all", "parameters": list(map(parameter, names))}}})
+
+    live = json.loads(json.dumps(load(version("state")).system, sort_keys=True))
+    live["capabilities"].append(mine := copy.deepcopy(live["capabilities"][0]) | {"id": "open"})
+    mine["options"] |= {"path": "/v2/t", "query": {"state": "open"}}
+    result = load(version("state", "limit"), live=live)
+    assert (list(result.capabilities), result.notes) == (["all", "open"], [])
+    assert result.request("all", {"limit": "1"}).url.path_qs == "/t?limit=1"
+    assert result.request("open", {"limit": "1"}).url.path_qs in (
+        "/v2/t?state=open&limit=1",
+        "/v2/t?limit=1&state=open",
+    )
+    assert load(version("state", "limit"), live=result.system).system == result.system
+
+
+@pytest.mark.parametrize("path", ["/u/:id", "/u/{id:[0-9]{1,3}}", "/u/{id?}", "/u/{id}{?q,r}"])
+def test_a_frameworks_own_path_syntax_is_understood(load, path):
+    operation = {"operationId": "op", "parameters": [parameter("id", "path"), parameter("q")]}
+    assert load(document({path: {"GET": operation}})).request("op", {"id": "7", "q": "x"}).url.path_qs == "/u/7?q=x"
+
+
+def test_a_misplaced_parameter_or_a_lost_security_scheme_does_not_stop_the_others(load):
+    paths = {"/a?x={y}": {"get": {"parameters": [parameter("y", "path")]}}, "/b": {"get": {}}}
+    result = load(document(paths, components={"securitySchemes": {"key": {"$ref": "#/nowhere"}}}))
+    (note,) = result.notes
+    assert list(result.capabilities) == ["get-b"] and "its path parameter y is in the query" in note
+
+
+def test_an_optional_filter_of_a_delete_stays_optional(load):
+    result = load(document({"/t": {"delete": {"parameters": [parameter("state")]}}}))
+    assert result.request("delete-t", {}).url.path_qs == "/t"

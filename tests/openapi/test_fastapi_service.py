@@ -2,10 +2,12 @@
 
 import base64
 import json
+from collections.abc import AsyncIterable
 from typing import Annotated
 
 import pytest
 from fastapi import Cookie, FastAPI, Form, Header, Query, Request, Response, UploadFile
+from fastapi.sse import EventSourceResponse
 from pydantic import BaseModel, Field
 
 from agentreach.testing import Stack
@@ -13,7 +15,7 @@ from agentreach.testing.ports import free_port
 from tests.asgi import serving
 from tests.cli.conftest import Command
 from tests.gateway.clients import mcp_client
-from tests.waiting import fails
+from tests.waiting import fails, gathered
 
 PNG = b"\x89PNG\r\n\x1a\n\x00\xff"
 FILE = {"base64": base64.b64encode(PNG).decode(), "filename": '图 "1".png', "content_type": "image/png"}
@@ -24,6 +26,12 @@ class Ticket(BaseModel, extra="forbid"):
     title: str
     priority: int = Field(1, gt=0)
     parent: "Ticket | None" = None
+
+
+@service.get("/words", response_class=EventSourceResponse)
+async def words(first: Annotated[str, Query(pattern=r"^\w+$")]) -> AsyncIterable[str]:
+    for word in (first, " 1.10\n"):
+        yield word
 
 
 @service.get("/tickets")
@@ -123,6 +131,10 @@ async def adding(stack, cli):
 )
 async def test_each_route_gets_what_the_caller_gave(reach, operation, payload, reply):
     assert (await reach.call(f"crm.{operation}", payload)).payload == reply
+
+
+async def test_a_stream_of_text_arrives_as_it_was_yielded(reach):
+    assert await gathered(reach.stream("crm.words", {"first": "苏é"})) == ["苏é", " 1.10\n"]
 
 
 async def test_a_payload_is_validated_unless_policy_says_not_to(stack, reach):

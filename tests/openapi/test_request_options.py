@@ -219,3 +219,14 @@ async def test_a_file_arrives_under_its_name(filename):
 def test_a_raw_body_is_a_file_or_a_text():
     assert request(FILE, format="raw")[2:] == ({"Content-Type": "image/png"}, PNG)
     assert request("é", format="raw", content_type="text/csv")[2:] == ({"Content-Type": "text/csv"}, "é".encode())
+
+
+@pytest.mark.parametrize("method", ["DELETE", "PATCH"])
+def test_a_write_to_a_collection_does_not_lose_its_filter(method):
+    options = {"method": method, "path": "/orders", "query": {"id": "{ids}"}}
+    optional = options | {"query": {"id": {"value": "{ids}", "required": False}}}
+    assert "ids is missing" in refusal({"idz": [1]}, **options)
+    for empty in ([], {}, {"a": None}):
+        assert "empty" in refusal({"ids": empty}, **optional)
+    assert str(request({}, **optional).url) == "http://h/orders"
+    assert str(request({"n": 7}, **options | {"path": "/orders/{n}"}).url) == "http://h/orders/7"

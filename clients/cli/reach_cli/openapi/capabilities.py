@@ -13,7 +13,14 @@ from reach_cli.openapi.documents import Documents, Node, Unusable, flag, mapping
 from reach_cli.openapi.operations import Operation
 from reach_cli.openapi.schemas import Schemas, shortened
 from reach_cli.openapi.shapes import Shapes
-from reach_common.policy.protocols.http import FIELD, RESERVED_HEADER, WITHOUT_BODY, Method, Options
+from reach_common.policy.protocols.http import (
+    FIELD,
+    RESERVED_HEADER,
+    WITHOUT_BODY,
+    Method,
+    Options,
+    writes_to_collection,
+)
 
 _SECTIONS = {"query": "query", "header": "headers", "cookie": "cookies"}
 # OpenAPI says to ignore parameters of these names.
@@ -43,11 +50,14 @@ class Drafter:
         if operation.method not in get_args(Method):
             raise Unusable(f"routers do not send {operation.method}")
         own, parameters = operation.details(self._documents)
+        declared = {str(each.get("name")): each for each in parameters if each.get("in") == "path"}
         # Documents add a fragment or a query to a path to give it a second operation.
-        path, _, query = operation.path.partition("#")[0].partition("?")
+        path, _, query = _standard(operation.path, declared).partition("#")[0].partition("?")
+        if misplaced := declared.keys() & set(FIELD.findall(query)):
+            raise Unusable(f"its path parameter {min(misplaced):.60} is in the query")
         options: Node = {"method": operation.method}
         payload: Node = {"type": "object", "properties": {}, "required": [], "additionalProperties": False}
-        options["path"] = self._path(path, parameters, payload)
+        options["path"] = self._path(path, declared, payload)
         if fixed := {name: text for name, text in parse_qsl(query, True) if not FIELD.search(name + text)}:
             options["query"] = fixed
         for each in parameters:
@@ -56,6 +66,8 @@ class Drafter:
         replies = media.Replies(self._documents, own)
         if replies.accept:
             options.setdefault("headers", {})["Accept"] = replies.accept
+        if replies.have_json_events:
+            options["events"] = "json"
         options |= self._body(operation.method, self._documents.resolve(own.get("requestBody")), replies, payload)
         if not payload["required"]:
             del payload["required"]
@@ -68,8 +80,7 @@ class Drafter:
             ) from None
         return Draft(operation, _description(operation), options, payload, replies.schema)
 
-    def _path(self, path: str, parameters: list[Node], payload: Node) -> str:
-        declared = {str(each.get("name")): each for each in parameters if each.get("in") == "path"}
+    def _path(self, path: str, declared: dict[str, Node], payload: Node) -> str:
         filled = {}
         for name in dict.fromkeys(FIELD.findall(path)):
             parameter = declared.get(name, {"name": name, "in": "path", "schema": {"type": ["string", "integer"]}})
@@ -101,6 +112,8 @@ class Drafter:
         # The schema demands the field, but may let it be empty.
         if required and self._schema(parameter).get("type") in ("array", "object") and place == "query":
             how["required"] = True
+        elif not required and place == "query" and writes_to_collection(options["method"], options["path"]):
+            how["required"] = False
         options.setdefault(_SECTIONS[place], {})[name] = {"value": template} | how if how else template
 
     def _add_field(self, parameter: Node, payload: Node, *, required: bool) -> str:
@@ -149,6 +162,16 @@ class Drafter:
         fields[field] = self._documents.resolve(body.schema) | described | {"readOnly": False}
         payload["required"] += [field] if required else []
         return {"body": field} | body.options
+
+
+def _standard(path: str, names: Collection[str]) -> str:
+    """Generators leave a framework's own syntax in a path: `/:id`, `{id:[0-9]+}`, `{id?}` and `{?limit}`."""
+    for name in names:
+        plain, text = f"{{{name}}}", re.escape(name)
+        forms = rf"(?<=/):{text}\b|\{{{text}(\?|:([^{{}}]|\{{[^{{}}]*\}})*)\}}"
+        if plain not in path:
+            path = re.sub(forms, plain.replace("\\", r"\\"), path)
+    return re.sub(r"\{[?&][^{}]*\}", "", path)
 
 
 def _rest(parameters: list[str], method: str, *, optional: bool) -> Node:

@@ -1,6 +1,7 @@
 """Carries an operator's edits over to a new import.
 
 A capability's `imported` has a checksum for each value that the import wrote. A value without one is the operator's.
+The first is that of the id.
 """
 
 import base64
@@ -20,17 +21,37 @@ _OPENED = {("options",), *(("options", key) for key in ("query", "headers", "coo
 def merged(imported: list[Node], live: list[Node], notes: list[str]) -> list[Node]:
     """The imported capabilities with their edits, then those written by hand."""
     by_hand = {each["id"]: each for each in live if "imported" not in each}
-    by_id = {each["id"]: each for each in live if "imported" in each}
-    new_ids = {each["id"] for each in imported}
-    renamed = {_route(each): each for id, each in by_id.items() if id not in new_ids}
+    versions = _versions(imported, [each for each in live if "imported" in each])
     result = []
     for each in imported:
-        earlier = by_id.get(each["id"]) or renamed.pop(_route(each), {})
-        if (capability := _with_edits(each, earlier, notes))["id"] in by_hand:
-            notes.append(f"Left out {each['id']}: you have written a capability with that id.")
-        else:
-            result.append(capability)
+        for earlier in versions[each["id"]] or [{}]:
+            if (capability := _with_edits(each, earlier, notes))["id"] in by_hand:
+                notes.append(f"Left out {each['id']}: you have written a capability with that id.")
+            else:
+                result.append(capability)
     return [*result, *by_hand.values()]
+
+
+def _versions(imported: list[Node], live: list[Node]) -> dict[str, list[Node]]:
+    """For each new id, the live capabilities that came from its operation: itself, and copies under other ids."""
+    versions: dict[str, list[Node]] = {each["id"]: [] for each in imported}
+    by_mark = {_mark(("id",), id): id for id in versions}
+    by_route = {_route(each): each["id"] for each in imported}
+    for each in sorted(live, key=lambda each: (each["id"] not in versions, _has_own_id(each))):
+        if each["id"] in versions:
+            versions[each["id"]].append(each)
+        elif not _has_own_id(each):
+            # The document, or --prefix, has given it another id.
+            if (id := by_route.get(_route(each))) and not versions[id]:
+                versions[id].append(each)
+        elif id := by_mark.get(each["imported"][:_MARK]) or by_route.get(_route(each)):
+            versions[id].append(each)
+    return versions
+
+
+def _has_own_id(capability: Node) -> bool:
+    """Whether the operator chose it."""
+    return not capability["imported"].startswith(_mark(("id",), capability["id"]))
 
 
 def _route(capability: Node) -> tuple[Any, Any]:
@@ -68,4 +89,6 @@ def _values(node: Node, place: Place = ()) -> dict[Place, Any]:
 
 
 def _mark(place: Place, value: Any) -> str:
-    return base64.urlsafe_b64encode(hashlib.sha256(exact_json.dumps([place, value])).digest()[:3]).decode()
+    # Tools that edit YAML or JSON may sort its keys.
+    text = exact_json.formatted([place, value], sort_keys=True, ensure_ascii=True)
+    return base64.urlsafe_b64encode(hashlib.sha256(text.encode()).digest()[:3]).decode()

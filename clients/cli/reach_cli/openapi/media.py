@@ -36,12 +36,19 @@ class Replies:
         is_usual = "*/*" in kinds or (as_json and payloads.media_type(as_json[0]) == payloads.JSON)
         self.accept = "" if is_usual else ", ".join(as_json[:1] or kinds)
         self.are_xml = all(payloads.media_type(name) in _XML for name in kinds)
+        self.have_json_events = _holds_json(documents, offered.get("text/event-stream", {}).get("itemSchema"))
         self.xml_options: Node = {}
         if kinds and self.are_xml:
             lists = list(dict.fromkeys(_xml_lists(documents, offered[kinds[0]].get("schema"))))
             self.xml_options = {"format": "xml"} | ({"lists": lists} if lists else {})
         found = [mapping(content.get(as_json[0])).get("schema") for content in contents] if as_json else [None]
         self.schema: Node | None = mapping(found[0]) or None if all(each == found[0] for each in found) else None
+
+
+def _holds_json(documents: Documents, event: Any) -> bool:
+    """By the schema of one server-sent event, as FastAPI and OpenAPI 3.2 write it."""
+    data = mapping(documents.resolve(event).get("properties")).get("data")
+    return is_json(str(documents.resolve(data).get("contentMediaType", "")))
 
 
 def is_json(media_type: str) -> bool:

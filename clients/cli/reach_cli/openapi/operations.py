@@ -50,7 +50,7 @@ def all_of(documents: Documents, prefix: str, notes: list[str]) -> Iterator[Oper
     for path, item in documents.resolve(documents.root.get("paths")).items():
         try:
             item = {} if path.startswith("x-") else documents.resolve(item)
-            found = [(method, documents.resolve(own)) for method, own in item.items() if method in _METHODS]
+            found = [(key.lower(), documents.resolve(own)) for key, own in item.items() if key.lower() in _METHODS]
         except Unusable as error:
             notes.append(f"Left out {path}: {error}.")
             continue

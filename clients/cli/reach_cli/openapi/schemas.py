@@ -166,6 +166,9 @@ def _mend_dialect(source: Node, schema: Node) -> None:
     # Nothing would match a pattern that was written as a JavaScript literal.
     if re.fullmatch(r"/\^.*/[a-z]*|/.*\$/[a-z]*", schema.get("pattern", "")):
         del schema["pattern"]
+    # The validator knows only ASCII letters as word characters. Python and .NET know all.
+    if re.search(r"\\[wWbB]", schema.get("pattern", "")):
+        del schema["pattern"]
     if not all(_compiles(exact_json.dumps({"pattern": each})) for each in schema.get("patternProperties", ())):
         del schema["patternProperties"]
         schema.pop("additionalProperties", None)

@@ -1,22 +1,30 @@
 """Says which `auth` a document's security schemes call for. Only the operator knows the secrets."""
 
 from collections.abc import Iterable
+from typing import Any
 from urllib.parse import urljoin
 
 from reach_cli.openapi import swagger
-from reach_cli.openapi.documents import Documents, Node, listed, mapping
+from reach_cli.openapi.documents import Documents, Node, Unusable, listed, mapping
 from reach_cli.openapi.operations import Operation
 
 
 def schemes(documents: Documents, operations: Iterable[Operation]) -> list[Node]:
     """Those that the operations ask for, or else all that the document defines."""
     root = documents.root
-    defined = documents.resolve(
-        mapping(root.get("components")).get("securitySchemes") or root.get("securityDefinitions")
-    )
+    given = mapping(root.get("components")).get("securitySchemes") or root.get("securityDefinitions")
+    defined = _resolved(documents, given)
     needs = (mapping(need) for each in operations for need in listed(each.own.get("security", root.get("security"))))
     used = dict.fromkeys(name for need in needs for name in need if name in defined)
-    return [swagger.security_scheme(documents.resolve(defined[name])) for name in used or defined]
+    return [swagger.security_scheme(each) for name in used or defined if (each := _resolved(documents, defined[name]))]
+
+
+def _resolved(documents: Documents, node: Any) -> Node:
+    """A scheme is only a hint, so one that cannot be found does not stop the import."""
+    try:
+        return documents.resolve(node)
+    except Unusable:
+        return {}
 
 
 def keys(found: list[Node]) -> list[tuple[str, str]]:
@@ -32,7 +40,9 @@ def hint(scheme: Node, endpoint: str) -> str:
         case "apiKey", "cookie":
             return f"a cookie: put {name}=… in a secret, and add {_in_header('Cookie')}"
         case "apiKey", _:
-            return f"a key in the query: pass --endpoint '{endpoint.partition('?')[0]}?{name}=KEY'"
+            return (
+                f"a key in the query: pass --endpoint '{endpoint.partition('?')[0]}?{name}=KEY', which viewers can read"
+            )
         case "http", "basic":
             return "a password: add `auth: {basic: {user: NAME, password_ref: SECRET}}`"
         case "oauth2", _ if client:

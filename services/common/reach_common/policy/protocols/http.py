@@ -25,6 +25,11 @@ Style = Literal["form", "spaceDelimited", "pipeDelimited", "deepObject", "json"]
 WITHOUT_BODY = ("GET", "HEAD", "DELETE", "OPTIONS")
 
 
+def writes_to_collection(method: str, path: str | None) -> bool:
+    """Its query then chooses the records, so without a parameter it could change all of them."""
+    return method in ("DELETE", "PATCH") and not (path or "").rstrip("/").endswith("}")
+
+
 def _check_template(text: str) -> str:
     if {"{", "}"} & set(FIELD.sub("", text)):
         raise ValueError("braces must enclose a field of the payload, as in {sku} or {item.code}")
@@ -74,8 +79,8 @@ class Styled(Section):
 class Parameter(Styled):
     value: Annotated[str, AfterValidator(_check_template)]
     """`{field}` is filled from the payload."""
-    required: bool = False
-    """Refuses a call that gives it no value. Otherwise it is left out."""
+    required: bool | None = None
+    """Refuses a call that gives it no value. By default only in the query of a write to a collection."""
     allow_reserved: bool = False
     """In a query, leaves characters such as `/` and `:` unescaped."""
 

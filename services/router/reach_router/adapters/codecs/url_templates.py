@@ -11,7 +11,7 @@ from urllib.parse import quote, unquote
 
 from yarl import URL
 
-from reach_common.policy.protocols.http import FIELD, Options, Parameter, Styled
+from reach_common.policy.protocols.http import FIELD, Options, Parameter, Styled, writes_to_collection
 from reach_router.adapters.codecs import styles
 from reach_router.adapters.codecs.fields import Fields, as_json, path_of
 
@@ -50,8 +50,8 @@ def _join(separator: str, pieces: Iterable[str]) -> str:
 class _Value:
     """A parameter's template. A field alone keeps its type, and fields among other text become text."""
 
-    def __init__(self, name: str, parameter: Parameter) -> None:
-        self.name, self.parameter = name, parameter
+    def __init__(self, name: str, parameter: Parameter, is_filter: bool = False) -> None:
+        self.name, self.parameter, self._is_filter = name, parameter, is_filter
         # Fixed text and fields alternate.
         self._parts = FIELD.split(parameter.value)
         self._paths = {field: path_of(field) for field in self._parts[1::2]}
@@ -60,9 +60,16 @@ class _Value:
     def fill(self, fields: Fields) -> Any:
         """None if it is to be left out."""
         value = fields.get(self._alone) if self._alone else self._text(fields) if self._paths else self._parts[0]
-        if self.parameter.required and (value is None or (value in ([], {}) and self.parameter.style != "json")):
-            raise ValueError(f"{self._parts[1]} is missing or empty")
+        if self.parameter.required or self._is_filter:
+            self._check_given(value)
         return value
+
+    def _check_given(self, value: Any) -> None:
+        if value is None and self.parameter.required is None:
+            raise ValueError(f"{self._parts[1]} is missing, and its parameter does not say `required: false`")
+        is_empty = value == [] or (isinstance(value, dict) and all(each is None for each in value.values()))
+        if (value is None and self.parameter.required) or (is_empty and self.parameter.style != "json"):
+            raise ValueError(f"{self._parts[1]} is missing or empty")
 
     def _text(self, fields: Fields) -> str | None:
         values = {field: fields.get(path) for field, path in self._paths.items()}
@@ -76,8 +83,14 @@ class _Value:
 class _Pairs:
     """A query, or cookies."""
 
-    def __init__(self, parameters: Mapping[str, Parameter], escape: styles.Escape, others: Iterable[str] = ()) -> None:
-        self._values = [_Value(*each) for each in parameters.items()]
+    def __init__(
+        self,
+        parameters: Mapping[str, Parameter],
+        escape: styles.Escape,
+        others: Iterable[str] = (),
+        are_filters: bool = False,
+    ) -> None:
+        self._values = [_Value(name, each, are_filters) for name, each in parameters.items()]
         self._escape = escape
         self._taken = set(map(styles.stem, (*parameters, *others)))
 
@@ -116,7 +129,7 @@ class UrlTemplate:
         self._endpoint = endpoint
         parts = enumerate(FIELD.split(options.path) if options.path else ())
         self._path = [_Segment(part) if n % 2 else quote(part, "/%!$&'()*+,;=:@") for n, part in parts]
-        self._query = _Pairs(options.query, _escape, endpoint.query)
+        self._query = _Pairs(options.query, _escape, endpoint.query, writes_to_collection(options.method, options.path))
 
     def fill(self, fields: Fields) -> URL:
         endpoint, path = self._endpoint, self._endpoint.raw_path
