@@ -6,6 +6,7 @@ import gc
 import itertools
 import os
 import signal
+import sys
 from collections import defaultdict
 
 import aiohttp
@@ -78,6 +79,11 @@ def pytest_collection():
     finally:
         gc.freeze()
         gc.enable()
+
+
+def pytest_collectreport():
+    """Once imported, spyne leaves behind a finder of Python 2's kind, on which pytest's own imports fail."""
+    sys.meta_path[:] = [finder for finder in sys.meta_path if hasattr(finder, "find_spec")]
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -49,7 +49,7 @@ def test_each_override_still_overrides(base, pattern):
     ours = [each for each in classes if inspect.isclass(each) and issubclass(each, base) and each is not base]
     names = {name for each in ours for name in vars(each) if re.fullmatch(pattern, name)}
     assert names
-    assert [name for name in names if not hasattr(base, name)] == []
+    assert [name for name in names - {"_func_omit"} if not hasattr(base, name)] == []  # That one is an addition.
 
 
 def test_the_functions_that_are_called_or_replaced_exist():
