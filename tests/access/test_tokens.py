@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import sys
 import time
 
 import pytest
@@ -13,15 +12,14 @@ from agentreach.v1.agent_pb2 import AgentDesc
 from reach_common.identity.principals import digest
 from reach_common.store import keys
 from reach_common.store.etcd import Etcd
+from tests import forks
 from tests.ledger.people import Person, pending
 from tests.waiting import ends_with, eventually, fails
 
 
 async def reach_command(stack, *words):
-    command = [sys.executable, "-m", "reach_cli", *words, "--context", str(stack.context)]
-    process = await asyncio.create_subprocess_exec(*command, stdout=-1, stderr=-1)
-    out, err = await process.communicate()
-    return process.returncode, out.decode(), err.decode()
+    done = await forks.run("reach_cli", *words, "--context", stack.context)
+    return done.returncode, done.stdout, done.stderr
 
 
 async def test_only_hashes_are_stored_and_not_even_those_are_listed(stack, control, name):

@@ -9,6 +9,8 @@ from pathlib import Path
 
 import pytest
 
+from tests import forks
+
 REACH = Path(sys.executable).with_name("reach")
 
 
@@ -25,9 +27,7 @@ class Command:
         return process
 
     async def run(self, *arguments, stdin=b"", **environment):
-        process = await self.start(*arguments, **environment)
-        stdout, stderr = await process.communicate(stdin)
-        return subprocess.CompletedProcess(arguments, process.returncode, stdout.decode(), stderr.decode())
+        return await forks.run("reach_cli", *arguments, stdin=stdin, environment=self.environment | environment)
 
     async def ok(self, *arguments, **options):
         done = await self.run(*arguments, **options)

@@ -9,7 +9,9 @@ from reach_cli.render.output import as_yaml
 
 texts = st.text() | st.text("ay1e.:#-'\" \n/$é") | st.sampled_from(["on", "Null", "~", "1e3", "<<", "2027-01-02", "="])
 values = st.recursive(
-    st.none() | st.booleans() | st.integers() | texts, lambda inner: st.lists(inner) | st.dictionaries(texts, inner), max_leaves=6
+    st.none() | st.booleans() | st.integers() | texts,
+    lambda inner: st.lists(inner) | st.dictionaries(texts, inner),
+    max_leaves=6,
 )
 
 

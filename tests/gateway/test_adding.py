@@ -2,13 +2,12 @@
 
 import asyncio
 import json
-import subprocess
-import sys
 
 from a2a import types
 from starlette.responses import Response
 
 from agentreach.testing.ports import free_port
+from tests import forks
 from tests.asgi import serving
 from tests.gateway.clients import a2a_client, reply, send
 from tests.gateway.far_ends import Booking, is_cancelled, stock_server
@@ -17,8 +16,7 @@ from tests.waiting import fails
 
 
 async def add(stack, url, *flags):
-    command = [sys.executable, "-m", "reach_cli", "agents", "add", url, "--context", str(stack.context), *flags]
-    done = await asyncio.to_thread(subprocess.run, command, capture_output=True, text=True)
+    done = await forks.run("reach_cli", "agents", "add", url, "--context", stack.context, *flags)
     await stack.synced()
     return done
 

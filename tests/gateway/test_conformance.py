@@ -67,7 +67,7 @@ async def test_the_gateway_conforms(stack, tmp_path, version):
         serving(conformance_server.application(), behind),
         serving(with_token(stack.gateways[0], token, http), front),
     ):
-        system = await discovery.system_at(f"http://127.0.0.1:{behind}/mcp", ["mcp"], None, "", None, Path())
+        system = await discovery.system_at(f"http://127.0.0.1:{behind}/mcp", ["mcp"], None, "", None, Path(), [])
         await asyncio.to_thread(stack.control.register, ParseDict(system, AgentDesc()))
         await stack.synced()
         flags = [f"--url=http://127.0.0.1:{front}/mcp", "--suite=all", f"--spec-version={version}", f"-o{tmp_path}"]

@@ -16,7 +16,9 @@ async def test_each_of_the_four_doors_reaches_the_protocol(stack, name, reach, h
         answers = {"grpc": (await reach.call(echo, SENT)).payload}
         answers["http"] = await (await http.post(f"/v1/call/{echo}", json=SENT)).json()
         async with a2a_client(gateway, stack.token, name) as client:
-            (answers["a2a"],) = reply(await send(client, SENT, metadata={"skill": echo}))
+            (part,) = reply(await send(client, SENT, metadata={"skill": echo}))
+            # A2A carries {"text": …} as a text part.
+            answers["a2a"] = {"text": part} if isinstance(part, str) else part
         async with mcp_client(gateway, stack.token) as client:
             answers["mcp"] = (await client.call_tool(echo, SENT)).structured_content
         assert answers == dict.fromkeys(("grpc", "http", "a2a", "mcp"), driver.carried(SENT))

@@ -2,8 +2,6 @@
 
 import asyncio
 import json
-import subprocess
-import sys
 
 import pytest
 from aiohttp import web
@@ -14,6 +12,7 @@ from starlette.routing import Route
 
 from agentreach.testing.ports import free_port
 from agentreach.v1.agent_pb2 import AgentDesc
+from tests import forks
 from tests.agents import HttpAgent
 from tests.asgi import serving
 from tests.gateway.clients import mcp_client
@@ -39,9 +38,8 @@ def described(name, url, schema, options="{}", more=""):
     return f'{{"name":"{name}","endpoint":"{url}",{more}"capabilities":[{capability}]}}'
 
 
-async def cli(stack, *arguments, stdin=None):
-    command = [sys.executable, "-m", "reach_cli", *arguments, "--context", str(stack.context)]
-    done = await asyncio.to_thread(subprocess.run, command, capture_output=True, text=True, input=stdin)
+async def cli(stack, *arguments, stdin=""):
+    done = await forks.run("reach_cli", *arguments, "--context", stack.context, stdin=stdin.encode())
     assert done.returncode == 0, done.stderr
     await stack.synced()
     return done

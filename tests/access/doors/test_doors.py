@@ -51,7 +51,9 @@ TOO_SMALL = {
 
 @pytest.fixture(scope="module")
 async def stack():
-    stack = Stack(gateways=1, observers=1, embedder=True, patrol=True, settings=ALERTS)
+    # The smallest of the default's three networks has the same doors, and loads far sooner.
+    settings = ALERTS | {"embeddings_model": "intfloat/e5-small-v2"}
+    stack = Stack(gateways=1, observers=1, embedder=True, patrol=True, settings=settings)
     for name in ROUTES:
         command = stack.processes[name].command
         command[:] = [
