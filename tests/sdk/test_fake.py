@@ -123,6 +123,7 @@ async def test_a_canned_handler_is_described_as_an_agents_is():
 async def test_mocks_are_canned_replies():
     async with Fake(replies={"a": Mock(return_value=1), "b": AsyncMock(return_value=2), "c": OSError}) as fake:
         assert [(await fake.call(each)).payload for each in "ab"] == [1, 2]
+        fake.replies["b"].assert_awaited_once_with(None)
         await fails("AGENT_ERROR", fake.call("c"), "OSError")
         fake.replies["a"] = lambda a, b: 0
         await fails("INVALID", fake.call("a"), "the reply for 'a' is no handler")

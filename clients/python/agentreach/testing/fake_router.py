@@ -4,6 +4,7 @@ import asyncio
 import secrets
 from dataclasses import dataclass, field, replace
 from typing import Any
+from unittest.mock import Mock
 
 from agentreach.agent.agent import Agent
 from agentreach.agent.deliveries import Deliveries
@@ -94,9 +95,11 @@ def _canned(id: str, reply: Any) -> _Offer:
             raise reply
         return reply
 
+    handler = reply if callable(reply) and not is_error else answer
     agent = Agent(id)
     try:
-        agent.capability(id)(reply if callable(reply) and not is_error else answer)
+        # A mock has no signature to read, so it gets the payload alone.
+        agent.capability(id)((lambda payload: reply(payload)) if isinstance(reply, Mock) else handler)
     except TypeError as error:
         raise ReachError("INVALID", f"the reply for {id!r} is no handler: {error}") from None
     [capability] = agent._description.capabilities
