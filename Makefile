@@ -21,7 +21,7 @@ orders: install
 	$(BIN)/python examples/orders/run.py
 
 test: install
-	$(BIN)/pytest --numprocesses 5 --dist loadgroup --ignore tests/deploy
+	$(BIN)/pytest --numprocesses 4 --dist loadgroup --ignore tests/deploy
 
 packages: install
 	$(BIN)/pytest --numprocesses 3 --dist loadfile $(addprefix tests/deploy/test_,packages.py sdk_package.py manifests.py)

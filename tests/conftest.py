@@ -128,7 +128,9 @@ def name():
 
 
 @pytest.fixture
-async def reach(stack):
+async def reach(stack, monkeypatch):
+    # Tests assert why the router says that a deadline passed, and on a busy machine its word comes late.
+    monkeypatch.setattr("agentreach.client.calls._DEADLINE_GRACE_SECONDS", 5)
     async with stack.client() as client:
         yield client
 

@@ -45,8 +45,6 @@ class Network:
         self._sever: Callable[[list[_Connection]], Awaitable[None]] | None = None
         # Listing a process's sockets takes long enough to stall the relays, and so all traffic, if it is done here.
         self._lister = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
-        if relayed:
-            self._lister.submit(_ports_of, os.getpid())
 
     def front(self, owner: str, address: str) -> str:
         """The address that others dial to reach this port of `owner`."""
@@ -57,6 +55,9 @@ class Network:
         return f"127.0.0.1:{self._relays[address].port}"
 
     async def accept(self, owner: str | None = None) -> None:
+        if self._relayed and owner is None:
+            # During a cut, every new connection waits for the lister, which must have started by then.
+            await asyncio.wrap_future(self._lister.submit(_ports_of, os.getpid()))
         for relay in self._relays.values():
             if owner in (None, relay.owner) and relay.server is None:
                 await self._listen(relay)

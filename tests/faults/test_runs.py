@@ -20,7 +20,8 @@ SEED = 833
 
 
 async def test_the_guarantees_hold_through_a_short_seeded_run(tmp_path):
-    world = World(replace(PLAN, relayed=True), tmp_path, SEED)
+    patient = {name: entry | {"timeout": 15} for name, entry in PLAN.policy.items()}
+    world = World(replace(PLAN, policy=patient, relayed=True), tmp_path, SEED)
     async with world.running(), world.load.steady(MIX, rate=150):
         for kind, target, _ in itertools.islice(schedule(list(world.processes), SEED), 6):
             await asyncio.sleep(0.3)

@@ -15,7 +15,7 @@ class OpenAi(Driver):
         return {"model": behaviour, "stream": behaviour == "count"}
 
     def carried(self, value):
-        return {"text": json.dumps(value)}
+        return {"text": json.dumps(value, sort_keys=True)}
 
     async def serve(self):
         self.endpoint = f"http://{self.relay.address}/v1"
@@ -34,7 +34,7 @@ class OpenAi(Driver):
         if body.get("stream"):
             response = await start_events(request)
             async for each in self.count(trace):
-                await response.write(f"data: {chunk(json.dumps(each))}\n\n".encode())
+                await response.write(f"data: {chunk(json.dumps(each, sort_keys=True))}\n\n".encode())
             await response.write(f"data: {chunk(finish_reason='stop')}\n\ndata: {DONE}\n\n".encode())
             return response
         try:
@@ -43,7 +43,7 @@ class OpenAi(Driver):
             return web.json_response({"error": {"message": str(rejection)}}, status=400)
         except Crash:
             return web.json_response({"error": {"message": "crashed"}}, status=500)
-        return web.json_response(text=completion(json.dumps(reply)))
+        return web.json_response(text=completion(json.dumps(reply, sort_keys=True)))
 
 
 DRIVERS = [OpenAi]
