@@ -103,7 +103,10 @@ class Attempts:
             call.deadline = max(call.deadline, now + idle)
         if now >= call.deadline:
             return self._fail(call.timeout())
-        call.enter(STATE_PROCESSING, now)
+        if now == call.started and call.request.is_plain:
+            call.state = STATE_PROCESSING  # It has spent no time, and nobody listens.
+        else:
+            call.enter(STATE_PROCESSING, now)
         call.attempts += 1
         call.sent_at = self._heard_at = now
         due = now + idle

@@ -190,9 +190,9 @@ class Call:
         return meta
 
     def enter(self, state: State.ValueType, now: float) -> None:
-        if now != self._since and not self.ended:
-            self.spent[self.state - STATE_PENDING] += now - self._since
-            self.router.call_metrics.state_seconds[self.state] += now - self._since
+        if (seconds := now - self._since) and not self.ended:
+            self.spent[self.state - STATE_PENDING] += seconds
+            self.router.call_metrics.state_seconds[self.state] += seconds
             self._since = now
         self.state = state
         if self.request.report_states and self._sink is not None:

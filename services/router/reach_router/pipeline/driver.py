@@ -49,6 +49,10 @@ class Pipeline:
             target = self.router.matcher.match_now(call.caller, call.request)
             if target is None or not target.is_served:
                 self._spawn(call, partial(self._match_and_run, call))
+            elif call.request.is_plain and now == call.started and target.stages.get("plain") == ():
+                # Most calls: `_stages` has found before that none applies, and has nothing to check.
+                call.target, call.idempotent = target, target.idempotent
+                Attempts(call, Admission(call), call.finish).start(now)
             elif stages := self._stages(call, target, now):
                 self._spawn(call, partial(_run, call, stages))
             else:
